@@ -1,0 +1,84 @@
+//! The canonical embedding between N/2 real slots and a polynomial's N coefficients.
+
+use std::f64::consts::PI;
+use std::sync::Arc;
+
+use rustfft::num_complex::Complex64;
+use rustfft::{Fft, FftPlanner};
+
+use crate::limb::{self, Limb};
+use crate::modulus::{FACTOR_LIMIT, Modulus};
+use crate::ring::SLOT_GENERATOR;
+
+/// With ζ a 2N-th root of unity, m(ζ^(4k+1)) is entry k of an FFT of length N/2 over
+/// (m[j] + i·m[j + N/2])·ζ^j. The other roots give conjugates, which for real slots are equal.
+pub struct Encoder {
+    forward: Arc<dyn Fft<f64>>,
+    inverse: Arc<dyn Fft<f64>>,
+    twists: Vec<Complex64>,
+    /// The FFT entry of each slot.
+    entries: Vec<u32>,
+}
+
+impl Encoder {
+    pub fn new(degree: usize) -> Self {
+        let (slots, order) = (degree / 2, 2 * degree);
+        let mut planner = FftPlanner::new();
+        let exponents = std::iter::successors(Some(1), |power| Some(power * SLOT_GENERATOR % order));
+        let entry = |exponent: usize| (if exponent % 4 == 1 { exponent } else { order - exponent } / 4) as u32;
+        Self {
+            forward: planner.plan_fft_forward(slots),
+            inverse: planner.plan_fft_inverse(slots),
+            twists: (0..slots).map(|j| Complex64::cis(PI * j as f64 / degree as f64)).collect(),
+            entries: exponents.take(slots).map(entry).collect(),
+        }
+    }
+
+    /// Complex slots are the values at the powers of -3, so a rotation of them by an odd step conjugates too.
+    pub fn encode<T: Copy + Into<Complex64>>(&self, slots: &[T], scale: f64) -> Coefficients {
+        let mut spectrum = vec![Complex64::ZERO; slots.len()];
+        let factor = scale / slots.len() as f64;
+        for (&entry, &value) in self.entries.iter().zip(slots) {
+            spectrum[entry as usize] = value.into() * factor;
+        }
+        self.forward.process(&mut spectrum);
+        let mut values = Limb::zeros(2 * slots.len());
+        let (low, high) = values.split_at_mut(slots.len());
+        crate::vectorized!(pulp::Arch::new(), {
+            for (((low, high), value), twist) in low.iter_mut().zip(high).zip(&spectrum).zip(&self.twists) {
+                let pair = value * twist.conj();
+                (*low, *high) = (pair.re.round_ties_even(), pair.im.round_ties_even());
+            }
+        });
+        let wide = values.iter().any(|value| value.abs() >= FACTOR_LIMIT);
+        Coefficients { values, wide }
+    }
+
+    pub fn decode(&self, coefficients: &[f64], scale: f64, slots: &mut [f64]) {
+        let (low, high) = coefficients.split_at(slots.len());
+        let pairs = low.iter().zip(high).map(|(&re, &im)| Complex64::new(re, im));
+        let mut spectrum: Vec<_> = pairs.zip(&self.twists).map(|(pair, twist)| pair * twist).collect();
+        self.inverse.process(&mut spectrum);
+        for (&entry, slot) in self.entries.iter().zip(slots) {
+            *slot = spectrum[entry as usize].re / scale;
+        }
+    }
+}
+
+/// Integer coefficients of any magnitude.
+pub struct Coefficients {
+    values: Limb,
+    wide: bool,
+}
+
+impl Coefficients {
+    pub fn reduced(&self, q: Modulus) -> Limb {
+        let mut limb = self.values.clone();
+        if self.wide {
+            limb.iter_mut().for_each(|value| *value = q.reduce_wide(*value));
+        } else {
+            limb::reduce(q, &mut limb);
+        }
+        limb
+    }
+}

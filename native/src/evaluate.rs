@@ -1,0 +1,93 @@
+//! Homomorphic operations. The operands of each have the same number of limbs.
+
+use rayon::prelude::*;
+
+use crate::encryption::Ciphertext;
+use crate::keyswitch::{Decomposition, SwitchKey};
+use crate::limb::{self, Limb};
+use crate::ring::{Poly, Ring};
+
+pub fn add(ring: &Ring, x: Ciphertext, y: &Ciphertext) -> Ciphertext {
+    add_over(ring, &Vec::from_iter(0..y.limbs()), x, y)
+}
+
+pub fn add_over(ring: &Ring, basis: &[usize], x: Ciphertext, y: &Ciphertext) -> Ciphertext {
+    let mut parts = x.parts;
+    parts.par_iter_mut().zip(&y.parts).for_each(|(sums, addends)| {
+        for ((sum, addend), &index) in sums.iter_mut().zip(addends).zip(basis) {
+            limb::add(ring.primes[index].q, sum, addend);
+        }
+    });
+    Ciphertext::new(parts)
+}
+
+pub fn add_plain(ring: &Ring, mut x: Ciphertext, plain: &Poly) -> Ciphertext {
+    for ((sum, addend), prime) in x.parts[0].iter_mut().zip(plain).zip(&ring.primes) {
+        limb::add(prime.q, sum, addend);
+    }
+    x
+}
+
+/// Adds an integer to every slot.
+pub fn add_scalar(ring: &Ring, mut x: Ciphertext, scalar: f64) -> Ciphertext {
+    for (sum, prime) in x.parts[0].iter_mut().zip(&ring.primes) {
+        let (q, addend) = (prime.q, prime.q.reduce_wide(scalar));
+        limb::update(q, sum, [], move |x, []| q.reduce(x + addend));
+    }
+    x
+}
+
+/// Forgets all but the first `limbs` primes.
+pub fn truncate(mut x: Ciphertext, limbs: usize) -> Ciphertext {
+    x.parts.iter_mut().for_each(|part| part.truncate(limbs));
+    x
+}
+
+pub fn rescale(ring: &Ring, x: Ciphertext) -> Ciphertext {
+    let limbs = x.limbs();
+    x.divide(ring, &Vec::from_iter(0..limbs), limbs - 1)
+}
+
+/// `Σ x·plain`, not rescaled.
+pub fn multiply_plain(ring: &Ring, terms: &[(&Ciphertext, &Poly)]) -> Ciphertext {
+    Ciphertext::from_limbs(terms[0].0.limbs(), |index| {
+        let terms: Vec<_> = terms.iter().map(|(x, plain)| (&plain[index][..], x.limb(index))).collect();
+        let q = ring.primes[index].q;
+        Limb::by_tiles(ring.degree, None, |start, sums| limb::add_pair_products(q, sums, start, &terms))
+    })
+}
+
+/// `Σ x·y`, relinearized once. One division removes the special primes and rescales.
+pub fn multiply<'a>(ring: &Ring, terms: &[(&'a Ciphertext, &'a Ciphertext)], key: &SwitchKey) -> Ciphertext {
+    let limbs = terms[0].0.limbs();
+    let tensor = |index: usize| {
+        let q = ring.primes[index].q;
+        let factors = |(x, y): &(&'a Ciphertext, &'a Ciphertext)| {
+            let ([a, b], [c, d]) = (x.limb(index), y.limb(index));
+            [a, b, c, d]
+        };
+        let terms: Vec<_> = terms.iter().map(factors).collect();
+        let [constant, linear, quadratic] =
+            Limb::by_tiles(ring.degree, None, |start, sums| limb::add_tensor_products(q, sums, start, &terms));
+        ((constant, linear), quadratic)
+    };
+    let ((constant, linear), quadratic): ((Poly, Poly), Poly) = (0..limbs).into_par_iter().map(tensor).unzip();
+    let switched = Decomposition::new(ring, &quadratic, &[&constant, &linear]).switch(key);
+    switched.divide(ring, &ring.extended(limbs), limbs - 1)
+}
+
+/// One rotation of `x` for each key, hoisted.
+pub fn rotate(ring: &Ring, x: &Ciphertext, keys: &[&SwitchKey]) -> Vec<Ciphertext> {
+    let basis = ring.extended(x.limbs());
+    Decomposition::new(ring, &x.parts[1], &[&x.parts[0]])
+        .switch_each(keys, |rotated| rotated.divide(ring, &basis, x.limbs()))
+}
+
+/// `Σ rotate(x)` over at least one term, with one division by the special primes for all.
+pub fn rotate_sum(ring: &Ring, terms: &[(&Ciphertext, &SwitchKey)]) -> Ciphertext {
+    let limbs = terms[0].0.limbs();
+    let basis = ring.extended(limbs);
+    let switched = terms.par_iter().map(|(x, key)| Decomposition::new(ring, &x.parts[1], &[&x.parts[0]]).switch(key));
+    let sum = switched.reduce_with(|sum, term| add_over(ring, &basis, sum, &term));
+    sum.expect("there is a term").divide(ring, &basis, limbs)
+}

@@ -1,0 +1,128 @@
+//! Hybrid key switching. A digit spans as many primes as there are special ones.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::basis::Lifted;
+use crate::encryption::{Ciphertext, SecretKey};
+use crate::limb::{self, Limb};
+use crate::ring::{Poly, Ring};
+
+/// Serves ciphertexts of up to `limbs` primes.
+pub struct SwitchKey {
+    pub limbs: usize,
+    pub digits: Vec<Ciphertext>,
+    /// For a rotation key, its step and the permutation that follows the switch.
+    pub rotation: Option<(usize, Vec<u32>)>,
+}
+
+pub fn digit_ranges(ring: &Ring, limbs: usize) -> Vec<Range<usize>> {
+    let width = ring.special().len();
+    (0..limbs).step_by(width).map(|start| start..limbs.min(start + width)).collect()
+}
+
+impl SwitchKey {
+    pub fn from_digits(ring: &Ring, limbs: usize, digits: Vec<Ciphertext>, step: Option<usize>) -> Self {
+        Self { limbs, digits, rotation: step.map(|step| (step, ring.rotation_sources(step))) }
+    }
+
+    pub fn between(ring: &Ring, source: &SecretKey, target: &SecretKey, limbs: usize) -> Self {
+        Self::from_digits(ring, limbs, encrypt_digits(ring, source, target, limbs), None)
+    }
+
+    pub fn relinearization(ring: &Ring, secret: &SecretKey, limbs: usize) -> Self {
+        let mut square = SecretKey(secret.0.clone());
+        for (limb, prime) in square.0.iter_mut().zip(&ring.primes) {
+            let q = prime.q;
+            limb::update(q, limb, [], move |s, []| q.mul_reduced(s, s));
+        }
+        Self::between(ring, &square, secret, limbs)
+    }
+
+    /// Switches to the secret rotated *back*, so that the permutation comes last. Hoisted digits
+    /// are then read in order, and only two polynomials are permuted.
+    pub fn rotation(ring: &Ring, secret: &SecretKey, step: usize, limbs: usize) -> Self {
+        let slots = ring.degree / 2;
+        let back = ring.rotation_sources((slots - step % slots) % slots + step / slots * slots);
+        let target = SecretKey(secret.0.iter().map(|limb| limb.permuted(&back)).collect());
+        Self::from_digits(ring, limbs, encrypt_digits(ring, secret, &target, limbs), Some(step))
+    }
+}
+
+/// Digit `d` encrypts `P·source` on its own primes and zero on the rest, at every level alike.
+fn encrypt_digits(ring: &Ring, source: &SecretKey, target: &SecretKey, limbs: usize) -> Vec<Ciphertext> {
+    let basis = ring.extended(limbs);
+    let encrypt = |range: Range<usize>| {
+        let mut digit = target.sample(ring, &basis, |_| Limb::zeros(ring.degree));
+        for index in range {
+            let q = ring.primes[index].q;
+            let terms = [(ring.product(ring.special(), q), &source.0[index][..])];
+            limb::add_multiples(q, &mut digit.parts[0][index], terms.into_iter());
+        }
+        digit
+    };
+    digit_ranges(ring, limbs).into_par_iter().map(encrypt).collect()
+}
+
+/// A polynomial split into digits, to be switched, and the parts that are added to the result unswitched.
+pub struct Decomposition<'a> {
+    ring: &'a Ring,
+    poly: &'a Poly,
+    kept: &'a [&'a Poly],
+    digits: Vec<(Range<usize>, Lifted<'a>)>,
+}
+
+impl<'a> Decomposition<'a> {
+    pub fn new(ring: &'a Ring, poly: &'a Poly, kept: &'a [&'a Poly]) -> Self {
+        let lift =
+            |range: Range<usize>| (range.clone(), Lifted::new(ring, range.clone().collect(), poly[range].to_vec()));
+        Self { ring, poly, kept, digits: digit_ranges(ring, poly.len()).into_par_iter().map(lift).collect() }
+    }
+
+    /// `P·kept + switch(poly)` over the extended primes, then permuted if the key rotates.
+    ///
+    /// The digits are extended to one prime at a time, and used while they are still in cache.
+    pub fn switch(&self, key: &SwitchKey) -> Ciphertext {
+        let basis = self.ring.extended(self.poly.len());
+        Ciphertext::from_limbs(basis.len(), |i| self.switch_prime(basis[i], &self.extended(basis[i]), key))
+    }
+
+    /// The same for each key, from one extension of the digits (hoisting). `finish` gets each result while it is
+    /// still in cache.
+    pub fn switch_each(
+        &self,
+        keys: &[&SwitchKey],
+        finish: impl Fn(Ciphertext) -> Ciphertext + Sync,
+    ) -> Vec<Ciphertext> {
+        if let [key] = keys {
+            return vec![finish(self.switch(key))];
+        }
+        let basis = self.ring.extended(self.poly.len());
+        let extended: Vec<_> = basis.par_iter().map(|&index| self.extended(index)).collect();
+        let switch = |key| Ciphertext::from_limbs(basis.len(), |i| self.switch_prime(basis[i], &extended[i], key));
+        keys.par_iter().map(|key| finish(switch(key))).collect()
+    }
+
+    fn extended(&self, index: usize) -> Vec<Limb> {
+        let extend = |(range, digit): &(Range<usize>, Lifted)| {
+            if range.contains(&index) { self.poly[index].clone() } else { digit.limb(index) }
+        };
+        self.digits.par_iter().map(extend).collect()
+    }
+
+    fn switch_prime(&self, index: usize, extended: &[Limb], key: &SwitchKey) -> [Limb; 2] {
+        let (ring, in_chain) = (self.ring, index < self.poly.len());
+        let q = ring.primes[index].q;
+        let special = ring.product(ring.special(), q);
+        let position = if in_chain { index } else { key.limbs + index - ring.chain_length };
+        let terms: Vec<_> = extended.iter().zip(&key.digits).map(|(x, digit)| (&x[..], digit.limb(position))).collect();
+        let sources = key.rotation.as_ref().map(|(_, sources)| &sources[..]);
+        Limb::by_tiles(ring.degree, sources, |start, mut sums: [_; 2]| {
+            for (sum, poly) in sums.iter_mut().zip(self.kept).filter(|_| in_chain) {
+                limb::update(q, sum, [&poly[index][start..]], move |_, [x]| q.mul_reduced(x, special));
+            }
+            limb::add_pair_products(q, sums, start, &terms);
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! RNS ring arithmetic and CKKS kernels.
+//!
+//! A residue is an `f64` that holds an integer of about half its prime or less in magnitude, so
+//! that modular products run on fused multiply-adds. Scales are the caller's business.
+//! Each module uses only those declared before it.
+
+pub mod modulus;
+
+pub mod limb;
+
+pub mod ntt;
+
+pub mod ring;
+
+pub mod basis;
+
+pub mod sampling;
+
+pub mod encoding;
+
+pub mod encryption;
+
+pub mod keyswitch;
+
+pub mod evaluate;
+
+pub mod raising;
+
+pub mod transform;
+
+pub mod modular_gemm;
+
+pub mod combine;
+
+pub mod coefficients;
+
+pub mod bytes;
+
+pub mod threads;
+
+pub mod additive;
+
+#[cfg(feature = "python")]
+mod python;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,352 @@
+//! The `hemm_torch._native` module. Each method is one threaded call without the GIL.
+
+mod bootstrapping;
+mod prime;
+
+use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use pulp::Arch;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use rayon::prelude::*;
+
+use crate::encoding::{Coefficients, Encoder};
+use crate::{bytes, combine, encryption, evaluate, keyswitch, ring, threads};
+
+// Limbs are freed and allocated at a great rate; the system allocator would fault them in anew.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pyclass(frozen)]
+struct Ciphertext(encryption::Ciphertext);
+
+#[pymethods]
+impl Ciphertext {
+    #[getter]
+    fn limbs(&self) -> usize {
+        self.0.limbs()
+    }
+}
+
+#[pyclass(frozen)]
+struct Plaintext(ring::Poly);
+
+#[pyclass(frozen)]
+struct SecretKey(encryption::SecretKey);
+
+#[pyclass(frozen)]
+struct PublicKey(encryption::PublicKey);
+
+#[pyclass(frozen)]
+struct SwitchKey(keyswitch::SwitchKey);
+
+type Handle = Py<Ciphertext>;
+
+fn get(x: &Handle) -> &encryption::Ciphertext {
+    &x.get().0
+}
+
+fn require(condition: bool, message: &'static str) -> PyResult<()> {
+    if condition { Ok(()) } else { Err(PyValueError::new_err(message)) }
+}
+
+/// Reduction would turn any other value into zeros or garbage without a sign.
+fn require_finite(values: &[f64]) -> PyResult<()> {
+    require(values.iter().fold(true, |finite, value| finite & value.is_finite()), "values must be finite")
+}
+
+/// The number of limbs that all operands of one sum share.
+fn common_limbs(mut counts: impl Iterator<Item = usize>) -> PyResult<usize> {
+    let first = counts.next().ok_or_else(|| PyValueError::new_err("a sum needs a term"))?;
+    require(counts.all(|count| count == first), "the operands are at different levels")?;
+    Ok(first)
+}
+
+/// Runs `work` on as many threads as `threads()` says.
+fn run<T: Send>(py: Python, threads: &Py<PyAny>, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+    let pool = threads::pool(threads.call0(py)?.extract(py)?);
+    Ok(py.detach(|| pool.install(work)))
+}
+
+#[pyclass(frozen)]
+struct Ring {
+    ring: ring::Ring,
+    encoder: Encoder,
+    threads: Py<PyAny>,
+}
+
+impl Ring {
+    fn map<T: Sync, U: Send>(
+        &self,
+        py: Python,
+        items: &[T],
+        work: impl Fn(&T) -> PyResult<U> + Sync + Send,
+    ) -> PyResult<Vec<U>> {
+        run(py, &self.threads, || items.par_iter().map(work).collect())?
+    }
+
+    fn map_encoded<U: Send>(
+        &self,
+        py: Python,
+        (slots, scale, limbs): (PyReadonlyArray2<f64>, f64, usize),
+        work: impl Fn(&Coefficients) -> U + Sync + Send,
+    ) -> PyResult<Vec<U>> {
+        self.check_limbs(limbs)?;
+        require(slots.as_array().ncols() == self.ring.degree / 2, "a row must fill the slots")?;
+        let rows: Vec<_> = slots.as_slice()?.chunks_exact(self.ring.degree / 2).collect();
+        self.map(py, &rows, |row| require_finite(row).map(|()| work(&self.encoder.encode(row, scale))))
+    }
+
+    fn check_limbs(&self, limbs: usize) -> PyResult<()> {
+        require((1..=self.ring.chain_length).contains(&limbs), "the chain does not have that many primes")
+    }
+
+    fn read(&self, py: Python, basis: &[usize], items: &[PyBackedBytes]) -> PyResult<Vec<encryption::Ciphertext>> {
+        self.map(py, items, |item| bytes::read(&self.ring, basis, item).map_err(PyValueError::new_err))
+    }
+}
+
+#[pymethods]
+impl Ring {
+    #[new]
+    #[pyo3(signature = (degree, chain, special, threads, vectorize = true))]
+    fn new(
+        py: Python,
+        degree: usize,
+        chain: Vec<u64>,
+        special: Vec<u64>,
+        threads: Py<PyAny>,
+        vectorize: bool,
+    ) -> PyResult<Self> {
+        let arch = if vectorize { Arch::new() } else { Arch::Scalar };
+        let ring =
+            run(py, &threads, || ring::Ring::new(degree, &chain, &special, arch))?.map_err(PyValueError::new_err)?;
+        Ok(Self { ring, encoder: Encoder::new(degree), threads })
+    }
+
+    fn secret_key(&self, py: Python) -> PyResult<SecretKey> {
+        run(py, &self.threads, || SecretKey(encryption::SecretKey::generate(&self.ring)))
+    }
+
+    /// Adopts another library's secret, given in the NTT domain with a row for each prime.
+    fn import_secret_key(&self, residues: PyReadonlyArray2<i64>) -> PyResult<SecretKey> {
+        let residues = residues.as_array();
+        require(residues.dim() == (self.ring.primes.len(), self.ring.degree), "a secret has a row for each prime")?;
+        let limbs = residues.rows().into_iter().zip(&self.ring.primes).map(|(row, prime)| {
+            crate::limb::Limb::from_slice(&row.iter().map(|&residue| prime.q.center(residue)).collect::<Vec<_>>())
+        });
+        Ok(SecretKey(encryption::SecretKey(limbs.collect())))
+    }
+
+    fn public_key(&self, py: Python, secret: &SecretKey) -> PyResult<PublicKey> {
+        run(py, &self.threads, || PublicKey(encryption::PublicKey::generate(&self.ring, &secret.0)))
+    }
+
+    /// A key for each `(step, limbs)`. No step means relinearization.
+    fn switch_keys(
+        &self,
+        py: Python,
+        secret: &SecretKey,
+        wanted: Vec<(Option<usize>, usize)>,
+    ) -> PyResult<Vec<SwitchKey>> {
+        self.map(py, &wanted, |&(step, limbs)| {
+            self.check_limbs(limbs)?;
+            Ok(SwitchKey(match step {
+                Some(step) => keyswitch::SwitchKey::rotation(&self.ring, &secret.0, step, limbs),
+                None => keyswitch::SwitchKey::relinearization(&self.ring, &secret.0, limbs),
+            }))
+        })
+    }
+
+    fn encode(&self, py: Python, slots: PyReadonlyArray2<f64>, scale: f64, limbs: usize) -> PyResult<Vec<Plaintext>> {
+        self.map_encoded(py, (slots, scale, limbs), |m| Plaintext(encryption::plaintext(&self.ring, m, limbs)))
+    }
+
+    fn encrypt(
+        &self,
+        py: Python,
+        key: &SecretKey,
+        slots: PyReadonlyArray2<f64>,
+        scale: f64,
+        limbs: usize,
+    ) -> PyResult<Vec<Ciphertext>> {
+        self.map_encoded(py, (slots, scale, limbs), |m| Ciphertext(key.0.encrypt(&self.ring, m, limbs)))
+    }
+
+    fn encrypt_public(
+        &self,
+        py: Python,
+        key: &PublicKey,
+        slots: PyReadonlyArray2<f64>,
+        scale: f64,
+        limbs: usize,
+    ) -> PyResult<Vec<Ciphertext>> {
+        self.map_encoded(py, (slots, scale, limbs), |m| Ciphertext(key.0.encrypt(&self.ring, m, limbs)))
+    }
+
+    fn decrypt<'py>(
+        &self,
+        py: Python<'py>,
+        key: &SecretKey,
+        xs: Vec<Handle>,
+        scale: f64,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let slots = self.ring.degree / 2;
+        let mut values = vec![0.0; xs.len() * slots];
+        run(py, &self.threads, || {
+            let rows = values.par_chunks_exact_mut(slots).zip(&xs);
+            rows.for_each(|(row, x)| self.encoder.decode(&key.0.decrypt(&self.ring, get(x)), scale, row));
+        })?;
+        PyArray1::from_vec(py, values).reshape([xs.len(), slots])
+    }
+
+    fn add(&self, py: Python, pairs: Vec<(Handle, Handle)>) -> PyResult<Vec<Ciphertext>> {
+        self.map(py, &pairs, |(x, y)| {
+            common_limbs([get(x).limbs(), get(y).limbs()].into_iter())?;
+            Ok(Ciphertext(evaluate::add(&self.ring, get(x).clone(), get(y))))
+        })
+    }
+
+    fn add_plain(&self, py: Python, pairs: Vec<(Handle, Py<Plaintext>)>) -> PyResult<Vec<Ciphertext>> {
+        self.map(py, &pairs, |(x, plain)| {
+            common_limbs([get(x).limbs(), plain.get().0.len()].into_iter())?;
+            Ok(Ciphertext(evaluate::add_plain(&self.ring, get(x).clone(), &plain.get().0)))
+        })
+    }
+
+    fn add_scalar(&self, py: Python, pairs: Vec<(Handle, f64)>) -> PyResult<Vec<Ciphertext>> {
+        self.map(py, &pairs, |(x, scalar)| {
+            require_finite(&[*scalar])?;
+            Ok(Ciphertext(evaluate::add_scalar(&self.ring, get(x).clone(), *scalar)))
+        })
+    }
+
+    fn truncate(&self, xs: Vec<Handle>, limbs: usize) -> PyResult<Vec<Ciphertext>> {
+        require(limbs > 0 && xs.iter().all(|x| get(x).limbs() >= limbs), "a ciphertext has too few primes")?;
+        Ok(xs.iter().map(|x| Ciphertext(evaluate::truncate(get(x).clone(), limbs))).collect())
+    }
+
+    fn rescale(&self, py: Python, xs: Vec<Handle>) -> PyResult<Vec<Ciphertext>> {
+        self.map(py, &xs, |x| {
+            require(get(x).limbs() > 1, "no prime is left to rescale by")?;
+            Ok(Ciphertext(evaluate::rescale(&self.ring, get(x).clone())))
+        })
+    }
+
+    fn combine(
+        &self,
+        py: Python,
+        starts: PyReadonlyArray1<usize>,
+        columns: PyReadonlyArray1<usize>,
+        values: PyReadonlyArray1<f64>,
+        xs: Vec<Handle>,
+    ) -> PyResult<Vec<Ciphertext>> {
+        let weights =
+            combine::Weights { starts: starts.as_slice()?, columns: columns.as_slice()?, values: values.as_slice()? };
+        let xs: Vec<_> = xs.iter().map(get).collect();
+        common_limbs(xs.iter().map(|x| x.limbs()))?;
+        require_finite(weights.values)?;
+        require(weights.columns.iter().all(|&column| column < xs.len()), "a weight has no ciphertext")?;
+        run(py, &self.threads, || combine::combine(&self.ring, &weights, &xs).into_iter().map(Ciphertext).collect())
+    }
+
+    fn multiply_plain(&self, py: Python, sums: Vec<Vec<(Handle, Py<Plaintext>)>>) -> PyResult<Vec<Ciphertext>> {
+        self.map(py, &sums, |terms| {
+            let terms: Vec<_> = terms.iter().map(|(x, plain)| (get(x), &plain.get().0)).collect();
+            common_limbs(terms.iter().flat_map(|(x, plain)| [x.limbs(), plain.len()]))?;
+            Ok(Ciphertext(evaluate::multiply_plain(&self.ring, &terms)))
+        })
+    }
+
+    fn multiply(&self, py: Python, sums: Vec<Vec<(Handle, Handle)>>, key: &SwitchKey) -> PyResult<Vec<Ciphertext>> {
+        self.map(py, &sums, |terms| {
+            let terms: Vec<_> = terms.iter().map(|(x, y)| (get(x), get(y))).collect();
+            let limbs = common_limbs(terms.iter().flat_map(|(x, y)| [x.limbs(), y.limbs()]))?;
+            require(limbs > 1, "no prime is left to rescale by")?;
+            require(key.0.limbs >= limbs, "the relinearization key was made for a lower level")?;
+            Ok(Ciphertext(evaluate::multiply(&self.ring, &terms, &key.0)))
+        })
+    }
+
+    fn rotate(&self, py: Python, jobs: Vec<(Handle, Vec<Py<SwitchKey>>)>) -> PyResult<Vec<Vec<Ciphertext>>> {
+        self.map(py, &jobs, |(x, keys)| {
+            let keys: Vec<_> = keys.iter().map(|key| &key.get().0).collect();
+            require(keys.iter().all(|key| key.limbs >= get(x).limbs()), "a rotation key was made for a lower level")?;
+            Ok(evaluate::rotate(&self.ring, get(x), &keys).into_iter().map(Ciphertext).collect())
+        })
+    }
+
+    fn rotate_sum(&self, py: Python, sums: Vec<Vec<(Handle, Py<SwitchKey>)>>) -> PyResult<Vec<Ciphertext>> {
+        self.map(py, &sums, |terms| {
+            let terms: Vec<_> = terms.iter().map(|(x, key)| (get(x), &key.get().0)).collect();
+            let limbs = common_limbs(terms.iter().map(|(x, _)| x.limbs()))?;
+            require(terms.iter().all(|(_, key)| key.limbs >= limbs), "a rotation key was made for a lower level")?;
+            Ok(Ciphertext(evaluate::rotate_sum(&self.ring, &terms)))
+        })
+    }
+
+    fn write_ciphertexts(&self, py: Python, xs: Vec<Handle>) -> PyResult<Vec<Vec<u8>>> {
+        self.map(py, &xs, |x| Ok(bytes::write(&self.ring, &Vec::from_iter(0..get(x).limbs()), get(x))))
+    }
+
+    fn read_ciphertexts(&self, py: Python, items: Vec<PyBackedBytes>, limbs: usize) -> PyResult<Vec<Ciphertext>> {
+        self.check_limbs(limbs)?;
+        Ok(self.read(py, &Vec::from_iter(0..limbs), &items)?.into_iter().map(Ciphertext).collect())
+    }
+
+    /// A signed byte for each coefficient.
+    fn write_secret_key(&self, key: &SecretKey) -> Vec<u8> {
+        let (prime, mut coefficients) = (&self.ring.primes[0], zeroize::Zeroizing::new(key.0.0[0].to_vec()));
+        prime.ntt.inverse(&mut coefficients, 1.0);
+        coefficients.iter().map(|&coefficient| prime.q.reduce(coefficient) as i8 as u8).collect()
+    }
+
+    fn read_secret_key(&self, py: Python, item: &[u8]) -> PyResult<SecretKey> {
+        let ternary = item.iter().all(|&byte| (-1..=1).contains(&(byte as i8)));
+        require(ternary && item.len() == self.ring.degree, "a secret has a ternary coefficient for each degree")?;
+        let coefficients = zeroize::Zeroizing::new(item.iter().map(|&byte| f64::from(byte as i8)).collect::<Vec<_>>());
+        run(py, &self.threads, || SecretKey(encryption::SecretKey::from_coefficients(&self.ring, &coefficients)))
+    }
+
+    fn write_public_key(&self, key: &PublicKey) -> Vec<u8> {
+        bytes::write(&self.ring, &self.ring.extended(self.ring.chain_length), &key.0.0)
+    }
+
+    fn read_public_key(&self, py: Python, item: PyBackedBytes) -> PyResult<PublicKey> {
+        let mut read = self.read(py, &self.ring.extended(self.ring.chain_length), &[item])?;
+        Ok(PublicKey(encryption::PublicKey(read.remove(0))))
+    }
+
+    fn write_switch_key(&self, py: Python, key: &SwitchKey) -> PyResult<Vec<Vec<u8>>> {
+        let basis = self.ring.extended(key.0.limbs);
+        self.map(py, &key.0.digits, |digit| Ok(bytes::write(&self.ring, &basis, digit)))
+    }
+
+    fn read_switch_key(
+        &self,
+        py: Python,
+        digits: Vec<PyBackedBytes>,
+        step: Option<usize>,
+        limbs: usize,
+    ) -> PyResult<SwitchKey> {
+        self.check_limbs(limbs)?;
+        require(
+            digits.len() == keyswitch::digit_ranges(&self.ring, limbs).len(),
+            "a key has the wrong number of digits",
+        )?;
+        let digits = self.read(py, &self.ring.extended(limbs), &digits)?;
+        Ok(SwitchKey(keyswitch::SwitchKey::from_digits(&self.ring, limbs, digits, step)))
+    }
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::additive::python::{p256, ristretto255};
+
+    #[pymodule_export]
+    use super::bootstrapping::{Bootstrapping, Diagonal};
+
+    #[pymodule_export]
+    use super::{Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey, prime::Prime};
+}
