@@ -1,0 +1,1 @@
+"""Ring arithmetic behind one protocol, and the parameters that it runs on."""

@@ -1,0 +1,70 @@
+"""The parameters of a plan in coefficient formats, and the part of the backend protocol that holds its keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from hemm_torch.backends.coefficients.basis import PRIME_BITS, Basis
+from hemm_torch.backends.coefficients.ciphertext import Ciphertext
+from hemm_torch.backends.coefficients.keys import Keys, KeySpec, in_coefficients, in_ntt_domain
+from hemm_torch.backends.coefficients.secret import Secret
+from hemm_torch.backends.parameters import Parameters, is_prime
+from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.errors import HemmError
+
+
+@dataclass(frozen=True)
+class CoefficientParameters(Parameters):
+    """`base` is the largest modulus of any key or ciphertext. The client encrypts under no larger one."""
+
+    keys: tuple[KeySpec, ...]
+    families: tuple[int, ...]
+    """The sizes of the families of further secrets."""
+
+    @property
+    def depth(self) -> int:
+        return 1
+
+    def validate(self) -> None:
+        degree = self.ring_degree
+        for primes in (self.base, *(key.basis.primes for key in self.keys)):
+            suits = all(1 < prime < 2**PRIME_BITS and prime % (2 * degree) == 1 and is_prime(prime) for prime in primes)
+            if not (suits and 0 < len(set(primes)) == len(primes)):
+                raise HemmError(f"The primes {primes} do not suit ring degree {degree}. Convert the model again.")
+
+
+@dataclass(frozen=True)
+class CoefficientBackend:
+    """It has no operations on slots. Algorithms work on its ciphertexts directly."""
+
+    name: ClassVar[str] = "native"
+    parameters: CoefficientParameters
+
+    def generate_keys(self, request: KeyRequest) -> tuple[Secret, Keys]:
+        parameters = self.parameters
+        secret = Secret(Basis(parameters.ring_degree, parameters.base), parameters.families)
+        return secret, {key: key.generate(secret) for key in parameters.keys}
+
+    def write_secret(self, secret: Secret) -> bytes:
+        return secret.to_bytes()
+
+    def read_secret(self, item: bytes) -> Secret:
+        parameters = self.parameters
+        return Secret(Basis(parameters.ring_degree, parameters.base), parameters.families, item)
+
+    def write_ciphertexts(self, xs: Sequence[Ciphertext]) -> list[bytes]:
+        return [x.to_bytes() for x in xs]
+
+    def read_ciphertexts(self, items: Sequence[bytes], limbs: int) -> list[Ciphertext]:
+        return [Ciphertext.from_bytes(self.parameters.ring_degree, item) for item in items]
+
+    def write_keys(self, keys: Keys) -> Iterator[bytes]:
+        return (in_coefficients(keys[key]).to_bytes() for key in self.parameters.keys)
+
+    def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> Keys:
+        return {
+            key: in_ntt_domain(Ciphertext.from_bytes(key.basis.degree, item, (key.basis, key.extents)))
+            for key, item in zip(self.parameters.keys, items, strict=True)
+        }

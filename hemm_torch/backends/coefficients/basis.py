@@ -1,0 +1,155 @@
+"""Arithmetic on arrays of polynomials. The first axis numbers the primes, and the last the coefficients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from hemm_torch.backends.sparse import Floats
+
+if TYPE_CHECKING:
+    from hemm_torch._native import Prime
+
+LEAST_PRIME = 2**14
+PRIME_BITS = 50
+# The kernels reduce integers up to 2^50 times their prime.
+_LARGEST_REDUCED = LEAST_PRIME * 2.0**50
+
+
+@lru_cache(maxsize=256)
+def _kernel(degree: int, prime: int) -> Prime:
+    from hemm_torch._native import Prime
+
+    return Prime(degree, prime, torch.get_num_threads)
+
+
+def contiguous(array: Floats) -> Floats:
+    """PyTorch copies a transposed array several times faster than NumPy does."""
+    return torch.from_numpy(array).contiguous().numpy() if array.flags.writeable else np.ascontiguousarray(array)
+
+
+def padded(array: Floats, axis: int, multiple: int) -> Floats:
+    missing = -array.shape[axis] % multiple
+    return np.pad(array, [(0, missing * (dim == axis)) for dim in range(array.ndim)]) if missing else array
+
+
+def magnitude(array: Floats) -> float:
+    return float(max(array.max(), -array.min()))
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The ring modulo a product of primes. Residues are centred, and held in doubles."""
+
+    degree: int
+    primes: tuple[int, ...]
+
+    @property
+    def modulus(self) -> int:
+        return math.prod(self.primes)
+
+    @property
+    def kernels(self) -> list[Prime]:
+        return [_kernel(self.degree, prime) for prime in self.primes]
+
+    @property
+    def without_last(self) -> Basis:
+        return Basis(self.degree, self.primes[:-1])
+
+    def __len__(self) -> int:
+        return len(self.primes)
+
+    def empty(self, shape: Sequence[int]) -> Floats:
+        return np.empty((len(self), *shape))
+
+    def reduce(self, integers: Floats) -> Floats:
+        integers, wide = contiguous(integers), magnitude(integers) > _LARGEST_REDUCED
+        result = self.empty(integers.shape)
+        for kernel, prime, limb in zip(self.kernels, self.primes, result, strict=True):
+            kernel.combine(limb, [(1, np.fmod(integers, prime) if wide else integers)], False)
+        return result
+
+    def centred(self, x: Floats) -> Floats:
+        """The integers, by Garner's mixed radix. The upper digits of a small one are zero, and cost no precision."""
+        digits: list[Floats] = [x[0]]
+        for position, (kernel, prime) in list(enumerate(zip(self.kernels, self.primes, strict=True)))[1:]:
+            inverses = [pow(math.prod(self.primes[start:position]), -1, prime) for start in range(position)]
+            lower = [(-inverse, digit) for inverse, digit in zip(inverses, digits, strict=True)]
+            digits.append(np.empty(x.shape[1:]))
+            kernel.combine(digits[-1], [(inverses[0], x[position]), *lower], False)
+        value = digits.pop()
+        while digits:
+            value *= self.primes[len(digits) - 1]
+            value += digits.pop()
+        return value
+
+    def add(self, target: Floats, x: Floats, factor: int = 1) -> Floats:
+        """Adds a multiple of `x` to `target`, in place."""
+        for kernel, prime, limb, addend in zip(self.kernels, self.primes, target, x, strict=True):
+            kernel.combine(limb, [(factor % prime, addend)], True)
+        return target
+
+    def scaled(self, x: Floats, factor: int) -> Floats:
+        result = np.empty(x.shape)
+        for kernel, prime, limb, source in zip(self.kernels, self.primes, result, x, strict=True):
+            kernel.combine(limb, [(factor % prime, source)], False)
+        return result
+
+    def transformed(self, x: Floats, *, inverse: bool = False) -> Floats:
+        """The NTT. An `x` with one limb holds integers, which serve for every prime."""
+        result = self.empty(x.shape[1:])
+        for kernel, limb, source in zip(self.kernels, result, np.broadcast_to(x, result.shape), strict=True):
+            kernel.transform(limb, source, inverse)
+        return result
+
+    def convolved(self, x: Floats, y: Floats) -> Floats:
+        """The coefficients of `Σ x·y` over the last axis but one, from factors in the NTT domain."""
+        result = self.empty((*np.broadcast_shapes(x.shape[1:-2], y.shape[1:-2]), self.degree))
+        for kernel, limb, first, second in zip(self.kernels, result, x, y, strict=True):
+            kernel.convolve(limb, first, second)
+        return result
+
+    def times(self, x: Floats, integers: Floats) -> Floats:
+        """The products with small polynomials."""
+        return self.convolved(self.transformed(x)[..., None, :], self.transformed(integers[None])[..., None, :])
+
+    def substituted(self, x: Floats, exponents: Sequence[int]) -> Floats:
+        """X^exponent in place of X, with one exponent for each index of the second axis."""
+        result = self.empty((len(exponents), *x.shape[2:]))
+        for kernel, limb, source in zip(self.kernels, result, x, strict=True):
+            kernel.substitute(limb, source, exponents)
+        return result
+
+    def uniform(self, seed: bytes, shape: Sequence[int]) -> Floats:
+        result = self.empty(shape)
+        for position, (kernel, limb) in enumerate(zip(self.kernels, result, strict=True)):
+            kernel.expand(limb, seed, position * math.prod(shape[:-1]))
+        return result
+
+    def switched(self, x: Floats, target: Basis) -> Floats:
+        """Modulus switching: `x` times the ratio of the moduli, rounded. Division by a special prime is a case."""
+        quotients = [target.modulus // prime for prime in self.primes]
+        return self._converted(x, target, [*quotients, 1], [target.modulus % prime / prime for prime in self.primes])
+
+    def lifted(self, x: Floats, target: Basis) -> Floats:
+        """The centred integers of `x`, modulo other primes."""
+        cofactors = [self.modulus // prime for prime in self.primes]
+        return self._converted(x, target, [*cofactors, -self.modulus], [1 / prime for prime in self.primes])
+
+    def _converted(self, x: Floats, target: Basis, weights: list[int], fractions: list[float]) -> Floats:
+        factors = [pow(self.modulus // prime, -1, prime) for prime in self.primes]
+        reduced = [[weight % prime for weight in weights] for prime in target.primes]
+        result = target.empty(x.shape[1:])
+        self.kernels[0].convert(
+            result,
+            x,
+            list(zip(self.kernels, factors, fractions, strict=True)),
+            list(zip(target.kernels, reduced, strict=True)),
+        )
+        return result

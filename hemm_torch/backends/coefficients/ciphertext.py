@@ -1,0 +1,84 @@
+"""An array of ciphertexts, and its wire form."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from hemm_torch.backends.coefficients.basis import Basis
+from hemm_torch.backends.sparse import Floats
+from hemm_torch.errors import HemmError
+
+Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+"""The shapes of `b` and `a`, between the primes and the coefficients."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ciphertext:
+    """`b + a·s` is the message plus noise. Where an axis of `a` has length 1 it is shared, and the secrets differ."""
+
+    basis: Basis
+    b: Floats
+    a: Floats
+    seed: bytes | None = None
+    """What `a` expands from, for as long as no operation has changed it."""
+
+    @staticmethod
+    def joined(parts: Sequence[Ciphertext]) -> Ciphertext:
+        """The rows of one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        b, a = np.concatenate([x.b for x in parts], axis=1), np.concatenate([x.a for x in parts], axis=1)
+        return Ciphertext(parts[0].basis, b, a)
+
+    def rows(self, start: int | None, stop: int | None) -> Ciphertext:
+        return self.map(lambda part: part[:, start:stop])
+
+    def map(self, function: Callable[[Floats], Floats], basis: Basis | None = None) -> Ciphertext:
+        return Ciphertext(basis or self.basis, function(self.b), function(self.a))
+
+    def switched(self, target: Basis) -> Ciphertext:
+        return self.map(lambda part: self.basis.switched(part, target), target)
+
+    def add(self, other: Ciphertext) -> Ciphertext:
+        """In place."""
+        return Ciphertext(self.basis, self.basis.add(self.b, other.b), self.basis.add(self.a, other.a))
+
+    def to_bytes(self) -> bytes:
+        """A line of JSON, then the residues of `b`, and those of `a` unless there is a seed."""
+        header = [self.basis.primes, self.b.shape[1:-1], self.a.shape[1:-1], self.seed and self.seed.hex()]
+        parts = (self.b,) if self.seed else (self.b, self.a)
+        limbs = (kernel.pack(limb) for part in parts for kernel, limb in zip(self.basis.kernels, part, strict=True))
+        return b"".join([json.dumps(header).encode(), b"\n", *limbs])
+
+    @staticmethod
+    def from_bytes(degree: int, data: bytes, expected: tuple[Basis, Extents] | None = None) -> Ciphertext:
+        """Bytes from a stranger need the primes and the shapes that are `expected`."""
+        try:
+            line, _, body = data.partition(b"\n")
+            primes, b_shape, a_shape, seed = json.loads(line)
+            if expected and (tuple(primes), (tuple(b_shape), tuple(a_shape))) != (expected[0].primes, expected[1]):
+                raise ValueError("it has other primes or another shape than its format")
+            basis, shapes = Basis(degree, tuple(primes)), [b_shape] if seed else [b_shape, a_shape]
+            fits = all(0 < size == other or size == 1 < other for size, other in zip(a_shape, b_shape, strict=True))
+            if not fits or len(body) != sum(map(math.prod, shapes)) * polynomial_bytes(basis):
+                raise ValueError("its length does not match its shape")
+            parts, start = [basis.empty((*shape, degree)) for shape in shapes], 0
+            for part in parts:
+                for kernel, prime, limb in zip(basis.kernels, basis.primes, part, strict=True):
+                    kernel.unpack(limb, body[start : (start := start + limb.size * prime.bit_length() // 8)])
+            if not seed:
+                return Ciphertext(basis, parts[0], parts[1])
+            seed = bytes.fromhex(seed)
+            return Ciphertext(basis, parts[0], basis.uniform(seed, (*a_shape, degree)), seed)
+        except (AttributeError, OverflowError, TypeError, ValueError) as error:
+            raise HemmError(f"These bytes are not an encrypted matrix ({error}). Send it again.") from None
+
+
+def polynomial_bytes(basis: Basis) -> int:
+    return basis.degree // 8 * sum(prime.bit_length() for prime in basis.primes)

@@ -1,0 +1,54 @@
+"""Predicted seconds on two AVX2 cores, and the deviations of noise."""
+
+import math
+
+from hemm_torch.backends.coefficients.basis import Basis
+
+FLOP = 1 / 62e9
+# For one residue.
+PASS = 1e-9
+_NTT_STAGE = 0.2e-9
+_SAMPLE = 3e-9
+
+ERROR = math.sqrt(10.5)
+DITHER = 0.5
+ROUNDING = math.sqrt(1 / 12)
+
+
+def secret_gain(degree: int) -> float:
+    """What a product with the secret multiplies a deviation by."""
+    return math.sqrt(2 * degree / 3)
+
+
+def second_secret_gain(degree: int) -> float:
+    """The same for noise that has the secret as a factor already, as that of rounding does."""
+    return math.sqrt(2) * secret_gain(degree)
+
+
+def rounding_noise(degree: int) -> float:
+    """Of modulus switching."""
+    return ROUNDING * math.hypot(1, secret_gain(degree))
+
+
+def encryption_noise(degree: int, *, public: bool) -> float:
+    return math.hypot(DITHER, ERROR, public * ERROR * math.sqrt(2) * secret_gain(degree))
+
+
+def ntt_seconds(basis: Basis) -> float:
+    return len(basis) * basis.degree * (_NTT_STAGE * math.log2(basis.degree) + PASS)
+
+
+def pass_seconds(basis: Basis) -> float:
+    return len(basis) * basis.degree * PASS
+
+
+def conversion_seconds(source: Basis, target: Basis) -> float:
+    return (pass_seconds(source) + pass_seconds(target)) * (1 + len(source) / 4)
+
+
+def encryption_seconds(basis: Basis) -> float:
+    return (len(basis) + 3) * basis.degree * _SAMPLE + 2 * ntt_seconds(basis) + 3 * pass_seconds(basis)
+
+
+def decryption_seconds(basis: Basis) -> float:
+    return 2 * basis.degree * _SAMPLE + 2 * ntt_seconds(basis) + 3 * pass_seconds(basis)

@@ -1,0 +1,161 @@
+"""The public keys of coefficient formats, and key switching.
+
+A switching key is `(limbs, rows, digits · sources, N)` in the NTT domain. Its last prime is the special one, and each
+of the others is a digit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import TypeAlias
+
+import numpy as np
+
+from hemm_torch.backends.coefficients import costs
+from hemm_torch.backends.coefficients.basis import Basis
+from hemm_torch.backends.coefficients.ciphertext import Ciphertext, Extents, polynomial_bytes
+from hemm_torch.backends.coefficients.secret import Secret
+from hemm_torch.backends.sparse import Floats
+
+GENERATOR = 5
+_RESIDUES_AT_ONCE = 2**19
+
+
+class Kind(Enum):
+    """What a key switches from. All but `MERGE` switch to the client's own secret."""
+
+    PUBLIC = "nothing: it is an encryption of zero"
+    SQUARE = "the secret's square"
+    AUTOMORPHISMS = "each of the secret's N images"
+    IDENTITY = "the secret itself"
+    GENERATORS = "the secret's images under X^5 and under X^-1"
+    PARTS = "the `fan` parts of the secret as a module"
+    FAMILY = "each of a family of `size` secrets"
+    MERGE = "`fan` groups under one family, to a family of `size` secrets that share an `a`"
+
+
+@dataclass(frozen=True)
+class KeySpec:
+    kind: Kind
+    basis: Basis
+    size: int = 1
+    fan: int = 1
+
+    @property
+    def families(self) -> tuple[int, ...]:
+        return (self.size, self.size // self.fan) if self.kind is Kind.MERGE else (self.size,)
+
+    @property
+    def rows(self) -> int:
+        return {Kind.AUTOMORPHISMS: self.basis.degree, Kind.GENERATORS: 2}.get(self.kind, self.size)
+
+    @property
+    def extents(self) -> Extents:
+        if self.kind is Kind.PUBLIC:
+            return (1,), (1,)
+        terms = (len(self.basis) - 1) * self.fan
+        return (self.rows, terms), (1 if self.kind is Kind.MERGE else self.rows, terms)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.extents[0]) * polynomial_bytes(self.basis)
+
+    @property
+    def seconds(self) -> float:
+        """Of a switch that gives one ciphertext."""
+        basis, terms = self.basis, (len(self.basis) - 1) * self.fan
+        division = costs.conversion_seconds(basis, basis.without_last)
+        return (terms + 2) * (costs.ntt_seconds(basis) + costs.pass_seconds(basis)) + 2 * division
+
+    def noise(self, key_noise: float = costs.ERROR) -> float:
+        """What a switch adds."""
+        *digits, special = self.basis.primes
+        products = key_noise * costs.ROUNDING * math.hypot(*digits) * math.sqrt(self.fan * self.basis.degree)
+        return math.hypot(products / special, costs.rounding_noise(self.basis.degree))
+
+    def generate(self, secret: Secret) -> Ciphertext:
+        basis, degree = self.basis, self.basis.degree
+        if self.kind is Kind.PUBLIC:
+            return in_ntt_domain(secret.encrypt(basis, np.zeros((len(basis), 1, degree)), secret.own))
+        sources = basis.scaled(self._sources(secret), basis.primes[-1])
+        digits = np.zeros((*sources.shape[:2], len(basis) - 1, self.fan, degree))
+        for digit in range(len(basis) - 1):
+            digits[digit, :, digit] = sources[digit]
+        target = secret.families[self.size][:, None] if self.kind is Kind.MERGE else secret.own
+        return in_ntt_domain(secret.encrypt(basis, digits.reshape(*digits.shape[:2], -1, degree), target))
+
+    def _sources(self, secret: Secret) -> Floats:
+        """`(limbs, rows, fan, N)`"""
+        basis, degree = self.basis, self.basis.degree
+        own = basis.reduce(secret.own[None, None])
+        match self.kind:
+            case Kind.SQUARE:
+                return basis.times(own, secret.own)
+            case Kind.AUTOMORPHISMS:
+                return basis.substituted(own, range(1, 2 * degree, 2))
+            case Kind.GENERATORS:
+                return basis.substituted(own, [GENERATOR, 2 * degree - 1])
+            case Kind.PARTS:
+                # Part i holds the coefficients of X^i·s at the multiples of `fan`.
+                parts, places = np.zeros((1, self.fan, degree)), np.arange(0, degree, self.fan)
+                parts[0, :, places] = np.r_[secret.own, -secret.own][places[:, None] - np.arange(self.fan)]
+                return basis.reduce(parts)
+            case Kind.MERGE:
+                return basis.reduce(_on_diagonal(secret.families[self.size // self.fan], self.fan))
+            case _:
+                return basis.reduce(secret.families[self.size][:, None])
+
+
+Keys: TypeAlias = Mapping[KeySpec, Ciphertext]
+
+
+def _on_diagonal(family: Floats, fan: int) -> Floats:
+    """Row `i · len(family) + j` has secret `j` as its source `i`, and zero as the others."""
+    return (np.eye(fan)[:, None, :, None] * family[:, None]).reshape(-1, fan, family.shape[-1])
+
+
+def in_ntt_domain(key: Ciphertext) -> Ciphertext:
+    """It keeps the seed of its coefficients."""
+    return replace(key.map(key.basis.transformed), seed=key.seed)
+
+
+def in_coefficients(key: Ciphertext) -> Ciphertext:
+    return replace(key.map(lambda part: key.basis.transformed(part, inverse=True)), seed=key.seed)
+
+
+def switch(key: Ciphertext, polynomials: Floats) -> Ciphertext:
+    """An encryption of `Σ polynomial · source` over the last axis but one.
+
+    The polynomials are `(limbs, rows, blocks, fan, N)`, and the key has rows and blocks too, which broadcast.
+    """
+    extended, basis = key.basis, key.basis.without_last
+    shapes = [np.broadcast_shapes(polynomials.shape[1:3], part.shape[1:3]) for part in (key.b, key.a)]
+    results = [basis.empty((*shape, basis.degree)) for shape in shapes]
+    rows, blocks = shapes[0]
+    step = max(1, _RESIDUES_AT_ONCE // (max(blocks, polynomials[0, 0].size // basis.degree) * basis.degree))
+    for start in range(0, rows, step):
+        chunk, *parts = (x[:, start : start + step] if x.shape[1] > 1 else x for x in (polynomials, key.b, key.a))
+        digits = extended.transformed(np.moveaxis(chunk, 0, 2).reshape(1, *chunk.shape[1:3], -1, basis.degree))
+        for result, part in zip(results, parts, strict=True):
+            result[:, start : start + step] = extended.switched(extended.convolved(digits, part), basis)
+    return Ciphertext(basis, results[0], results[1])
+
+
+def by_row(key: Ciphertext) -> Ciphertext:
+    """Each row of the key serves one row of ciphertexts."""
+    return key.map(lambda part: part[:, :, None])
+
+
+def by_block(key: Ciphertext) -> Ciphertext:
+    """Each row of the key serves one block of every row of ciphertexts."""
+    return key.map(lambda part: part[:, None])
+
+
+def rekeyed(key: Ciphertext, x: Ciphertext) -> Ciphertext:
+    """`x`, of shape `(limbs, rows, blocks, N)`, under the secret that the key switches to."""
+    result = switch(key, x.a[..., None, :])
+    x.basis.add(result.b, x.b)
+    return result

@@ -1,0 +1,64 @@
+"""Where an operation gets its weights and masks: encoded from their values, or encrypted beforehand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hemm_torch.backends.cache import PlaintextCache
+from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
+from hemm_torch.backends.protocol import Ciphertext, Plaintext
+from hemm_torch.backends.sparse import Floats
+
+
+@dataclass(eq=False, repr=False)
+class Vault:
+    """A model's weights under one client's public key. Until it is sealed, it encrypts those that it is asked for."""
+
+    evaluator: Evaluator
+    sealed: bool = False
+    entries: dict[Hashable, Ciphertexts] = field(default_factory=dict)
+
+    def get(self, name: Hashable, level: int, slots: Callable[[], Floats]) -> list[Ciphertext]:
+        if name not in self.entries and not self.sealed:
+            self.entries[name] = self.evaluator.encrypt(slots(), level)
+        return self.entries[name].items
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "entries": {name: self.evaluator.write(x) for name, x in self.entries.items()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.entries = {name: self.evaluator.read(x) for name, x in self.entries.items()}
+
+
+@dataclass(frozen=True)
+class Constants:
+    """The constants of one operation, by names that are the same on every run. By default nothing is kept."""
+
+    cache: PlaintextCache = field(default_factory=PlaintextCache)
+    vault: Vault | None = None
+    scope: tuple[Hashable, ...] = ()
+
+    @property
+    def encrypted(self) -> bool:
+        return self.vault is not None
+
+    @property
+    def public(self) -> Constants:
+        """For masks and the like, which follow from the shapes and so stay in the clear."""
+        return replace(self, vault=None)
+
+    def within(self, name: Hashable) -> Constants:
+        return replace(self, scope=(*self.scope, name))
+
+    def get(self, evaluator: Evaluator, level: int, slots: Callable[[], Floats]) -> list[Plaintext | Ciphertext]:
+        """One for each row of `slots()`, at `level`."""
+        if self.vault is not None:
+            return self.vault.get((self.scope, level), level, slots)
+        return self.cache.encode(evaluator.backend, self.scope, level, slots)
+
+    def add(self, evaluator: Evaluator, pairs: Sequence[tuple[Ciphertext, Any]]) -> list[Ciphertext]:
+        """Adds to each ciphertext something that `get` gave."""
+        return evaluator.backend.add(evaluator.keys, pairs) if self.encrypted else evaluator.backend.add_plain(pairs)

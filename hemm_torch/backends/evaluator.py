@@ -1,0 +1,153 @@
+"""Arithmetic on real numbers: a backend, one client's public keys, and the scale of each level."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from hemm_torch.backends.parameters import Parameters
+from hemm_torch.backends.protocol import Backend, Ciphertext, KeyMaterial, KeyRequest
+from hemm_torch.backends.registry import open_backend
+from hemm_torch.backends.rotations import Rotator
+from hemm_torch.backends.sparse import Floats, Matrix
+from hemm_torch.errors import HemmError
+
+
+@dataclass(frozen=True)
+class Ciphertexts:
+    """Ciphertexts at one level, and so at that level's scale."""
+
+    items: list[Ciphertext]
+    level: int
+
+    def split(self, size: int) -> list[Ciphertexts]:
+        return [Ciphertexts(self.items[start : start + size], self.level) for start in range(0, len(self.items), size)]
+
+    @staticmethod
+    def join(parts: Sequence[Ciphertexts]) -> Ciphertexts:
+        return Ciphertexts([item for part in parts for item in part.items], parts[0].level)
+
+
+def is_whole(factor: float) -> bool:
+    """Whether a product with `factor` needs no rescale, and so no level."""
+    return math.isclose(factor, round(factor), rel_tol=1e-14)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluator:
+    backend: Backend
+    keys: KeyMaterial
+    request: KeyRequest
+    key_id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.backend.parameters
+
+    def __reduce__(self) -> tuple[Callable[..., Evaluator], tuple[object, ...]]:
+        return _restore, (
+            self.backend.name,
+            self.parameters,
+            list(self.backend.write_keys(self.keys)),
+            self.request,
+            self.key_id,
+        )
+
+    def __deepcopy__(self, memo: object) -> Evaluator:
+        return self
+
+    def require_same_keys(self, other: Evaluator) -> None:
+        if other.key_id != self.key_id:
+            raise HemmError(
+                f"Key mismatch: a tensor under keys {other.key_id[:8]} met keys {self.key_id[:8]}. "
+                "Use the client that encrypted it, and combine only tensors of one client."
+            )
+
+    def require_relinearization(self, level: int) -> None:
+        if self.request.relinearization < self.parameters.limbs(level):
+            raise HemmError(
+                "These keys cannot multiply ciphertexts here, as they were made for one model. Put the product in the "
+                "model and call hemm.convert again, or use general keys from hemm.Client(depth=..., bound=...)."
+            )
+
+    def level_after(self, level: int, depth: int) -> int:
+        """The level that is left when `depth` more are spent."""
+        if depth > level:
+            available = self.parameters.depth
+            needed = available - level + depth
+            raise HemmError(
+                f"This computation needs depth {needed}, but its keys have depth {available}. "
+                f"Use hemm.Client(depth={needed}, ...) or more, or let hemm.convert plan the whole computation."
+            )
+        return level - depth
+
+    def rotator(self, level: int) -> Rotator:
+        return Rotator(self.backend, self.keys, self.request, self.parameters.limbs(level))
+
+    def encrypt(self, slots: Floats, level: int) -> Ciphertexts:
+        """With the public key."""
+        scale, limbs = self.parameters.scales[level], self.parameters.limbs(level)
+        return Ciphertexts(self.backend.encrypt_public(self.keys, slots, scale, limbs), level)
+
+    def write(self, x: Ciphertexts) -> Ciphertexts:
+        """With bytes in place of the items."""
+        return Ciphertexts(self.backend.write_ciphertexts(x.items), x.level)
+
+    def read(self, written: Ciphertexts) -> Ciphertexts:
+        limbs = self.parameters.limbs(written.level)
+        return Ciphertexts(self.backend.read_ciphertexts(written.items, limbs), written.level)
+
+    def rescale(self, products: Sequence[Ciphertext], level: int) -> Ciphertexts:
+        """Finishes products that were made at `level`."""
+        return Ciphertexts(self.backend.rescale(products), level - 1)
+
+    def add(self, x: Ciphertexts, y: Ciphertexts) -> Ciphertexts:
+        return Ciphertexts(self.backend.add(self.keys, list(zip(x.items, y.items, strict=True))), x.level)
+
+    def add_scalars(self, x: Ciphertexts, scalars: Floats | float) -> Ciphertexts:
+        """Adds a number to every slot: one for all ciphertexts, or one for each."""
+        if not np.any(scalars):
+            return x
+        wholes = np.broadcast_to(np.rint(scalars * self.parameters.scales[x.level]), len(x.items))
+        return Ciphertexts(self.backend.add_scalar(list(zip(x.items, wholes.tolist(), strict=True))), x.level)
+
+    def weighted_sum(self, terms: Sequence[tuple[Ciphertexts, float]], level: int) -> Ciphertexts:
+        """`Σ factor · x` at `level`. A term that is at that level already needs a whole factor."""
+        parts = [x for x, factor in terms if x.level == level and factor == 1]
+        if level_terms := [(x, factor) for x, factor in terms if x.level == level and factor != 1]:
+            parts.append(Ciphertexts(self._combine(level_terms, level), level))
+        if higher := [(x, factor) for x, factor in terms if x.level != level]:
+            scales = self.parameters.scales
+            products = self._combine(
+                [(x, factor * scales[level + 1] ** 2 / scales[x.level]) for x, factor in higher], level + 1
+            )
+            parts.append(self.rescale(products, level + 1))
+        return reduce(self.add, parts)
+
+    def lower(self, x: Ciphertexts, level: int) -> Ciphertexts:
+        return self.weighted_sum([(x, 1.0)], level)
+
+    def multiply(self, pairs: Sequence[tuple[Ciphertexts, Ciphertexts]]) -> Ciphertexts:
+        """`Σ x · y`, with one relinearization for each ciphertext."""
+        level = min(operand.level for pair in pairs for operand in pair)
+        result_level = self.level_after(level, 1)
+        self.require_relinearization(level)
+        terms = [zip(self.lower(x, level).items, self.lower(y, level).items, strict=True) for x, y in pairs]
+        return Ciphertexts(self.backend.multiply(self.keys, list(zip(*terms, strict=True))), result_level)
+
+    def _combine(self, terms: Sequence[tuple[Ciphertexts, float]], level: int) -> list[Ciphertext]:
+        count = len(terms[0][0].items)
+        weights = Matrix.from_dense(np.rint([[weight for _, weight in terms]]))
+        groups = np.arange(count * len(terms)).reshape(len(terms), count).T
+        operands = self.backend.truncate([item for x, _ in terms for item in x.items], self.parameters.limbs(level))
+        return self.backend.combine(self.keys, weights.over_groups(groups, groups.size), operands)
+
+
+def _restore(name: str, parameters: Parameters, keys: list[bytes], request: KeyRequest, key_id: str) -> Evaluator:
+    backend = open_backend(name, parameters)
+    return Evaluator(backend, backend.read_keys(keys, request), request, key_id)

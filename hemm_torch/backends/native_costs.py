@@ -1,0 +1,59 @@
+"""The time and size model of the native kernels."""
+
+from hemm_torch.backends.counts import Counts
+from hemm_torch.backends.parameters import BootstrapParameters, Parameters
+from hemm_torch.backends.protocol import KeyRequest
+
+# Seconds for one residue on two AVX2 cores.
+_NTT_STAGE = 0.16e-9
+_STREAMED_PRODUCT = 0.4e-9
+_SCALAR_PRODUCT = 0.12e-9
+_SAMPLE = 2e-9
+_EMBEDDING = 5e-9
+
+_SEED_BYTES = 32
+
+
+class NativeCosts:
+    parameters: Parameters
+
+    def seconds(self, counts: Counts, limbs: int) -> float:
+        parameters = self.parameters
+        ntt = _NTT_STAGE * (parameters.ring_degree.bit_length() - 1)
+        special, digits = len(parameters.special), len(parameters.digits(limbs))
+        extended = limbs + special
+        conversion = ntt + (special > 1) * special * _SCALAR_PRODUCT
+        decomposition = digits * extended * conversion
+        key_product = 2 * (digits + 1) * extended * _STREAMED_PRODUCT
+        division = 2 * extended * (conversion + _STREAMED_PRODUCT)
+        per_residue = (
+            counts.rotations * key_product
+            + counts.decompositions * decomposition
+            + counts.divisions * division
+            + counts.relinearizations * (decomposition + key_product + division)
+            + counts.multiplications * 4 * limbs * _STREAMED_PRODUCT
+            + (counts.plain_multiplications - counts.scalar_multiplications) * 2 * limbs * _STREAMED_PRODUCT
+            + counts.scalar_multiplications * 2 * limbs * _SCALAR_PRODUCT
+            + counts.additions * 2 * limbs * _STREAMED_PRODUCT
+            + counts.rescales * 2 * limbs * (ntt + 2 * _STREAMED_PRODUCT)
+            + (counts.encodings + counts.decryptions) * (_EMBEDDING + limbs * (ntt + _STREAMED_PRODUCT))
+            + counts.encryptions * (_EMBEDDING + _SAMPLE + limbs * (ntt + _SAMPLE + 2 * _STREAMED_PRODUCT))
+        )
+        return per_residue * parameters.ring_degree
+
+    def ciphertext_size(self, limbs: int, *, fresh: bool) -> int:
+        return self._sample_size(self.parameters.chain[:limbs], seeded=fresh)
+
+    def key_size(self, request: KeyRequest) -> int:
+        chain, special = self.parameters.chain, self.parameters.special
+        raising = isinstance(self.parameters, BootstrapParameters)
+        switch_keys = [
+            len(self.parameters.digits(limbs)) * self._sample_size(chain[:limbs] + special, seeded=True)
+            for limbs in (request.relinearization, *request.rotations.values(), raising * len(chain))
+        ]
+        switch_keys.append(raising * self._sample_size(chain[:1] + special[:1], seeded=True))
+        return self._sample_size(chain + special, seeded=True) + sum(switch_keys)
+
+    def _sample_size(self, primes: tuple[int, ...], *, seeded: bool) -> int:
+        part = self.parameters.ring_degree // 8 * sum(prime.bit_length() for prime in primes)
+        return 1 + part + (_SEED_BYTES if seeded else part)

@@ -1,0 +1,163 @@
+"""What every backend offers.
+
+A backend does ring arithmetic and knows nothing of scales: `Evaluator` keeps those. Each operation takes a
+batch, so that a backend can hoist, relinearize lazily and use threads. Ciphertexts are never changed in place.
+The operands of one sum have the same number of primes, or *limbs*.
+
+Under an exact scheme every scale is 1, slots hold whole numbers, and `rescale` drops the primes of one level, if any.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+from hemm_torch.backends.counts import Counts
+from hemm_torch.backends.parameters import BootstrapParameters, Parameters
+from hemm_torch.backends.sparse import Floats, Matrix
+from hemm_torch.errors import HemmError
+
+# Each backend has types of its own, which no other code looks into.
+Ciphertext: TypeAlias = Any
+Plaintext: TypeAlias = Any
+Secret: TypeAlias = Any
+KeyMaterial: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class KeyRequest:
+    """The evaluation keys to make, each with the most limbs that it has to serve."""
+
+    rotations: Mapping[int, int] = field(default_factory=dict)
+    """Limbs by step. A step rotates left and lies in 1..slots - 1. For bootstrapping, adding `slots` conjugates."""
+    relinearization: int = 0
+    """Limbs, or 0 for no key."""
+
+    def validate(self, parameters: Parameters) -> None:
+        limbs = range(len(parameters.chain) + 1)
+        steps = range(1, parameters.slots * (1 + isinstance(parameters, BootstrapParameters)))
+        rotations_fit = all(step in steps and count in limbs[1:] for step, count in self.rotations.items())
+        if not rotations_fit or self.relinearization not in limbs:
+            raise HemmError("The spec asks for keys that its parameters do not allow. Convert the model again.")
+
+    def merged(self, other: "KeyRequest") -> "KeyRequest":
+        steps = sorted({*self.rotations, *other.rotations})
+        rotations = {step: max(self.rotations.get(step, 0), other.rotations.get(step, 0)) for step in steps}
+        return KeyRequest(rotations, max(self.relinearization, other.relinearization))
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the planner has to know of a backend."""
+
+    max_ring_degree: int
+    max_prime_bits: int
+    hybrid_key_switching: bool
+    """Whether it takes more than one special prime."""
+    centred_digits: bool
+    """Key switching on digits in [0, q) makes a few slots far noisier than the rest."""
+    centred_division: bool = True
+    """So does a division by the special primes that rounds down."""
+    scheme: str = "ckks"
+    switches_modulus: bool = True
+    """Whether ciphertexts can drop primes."""
+    divides_public_encryptions: bool = True
+    """Whether a public-key encryption sheds its noise in a division by the special primes."""
+    least_excess: int = 0
+    """The bits by which the special primes must exceed a digit."""
+    bootstrapping: str | None = None
+    """Its method of bootstrapping, if it has one."""
+    own_rule: Callable[[Parameters], bool] = lambda _: True
+    """What else the backend asks of the primes."""
+
+    @property
+    def max_chain_bits(self) -> int:
+        """The largest prime of a ciphertext that one special prime serves."""
+        return self.max_prime_bits - self.least_excess
+
+    def admits(self, parameters: Parameters) -> bool:
+        return (
+            parameters.ring_degree <= self.max_ring_degree
+            and max(parameters.chain + parameters.special).bit_length() <= self.max_prime_bits
+            and (len(parameters.special) == 1 or self.hybrid_key_switching)
+            and (not parameters.rescaling or self.switches_modulus)
+            and (not isinstance(parameters, BootstrapParameters) or parameters.method == self.bootstrapping)
+            and self.own_rule(parameters)
+        )
+
+
+class Backend(Protocol):
+    """Ring arithmetic for one set of parameters. It holds no key."""
+
+    name: ClassVar[str]
+    traits: ClassVar[Traits]
+
+    def __init__(self, parameters: Parameters) -> None: ...
+
+    @property
+    def parameters(self) -> Parameters: ...
+
+    def seconds(self, counts: Counts, limbs: int) -> float:
+        """Predicted time on two cores. It is a fixed formula, so that planning is deterministic."""
+
+    def ciphertext_size(self, limbs: int, *, fresh: bool) -> int:
+        """Predicted bytes of a serialized ciphertext. A fresh one comes straight from `encrypt`."""
+
+    def key_size(self, request: KeyRequest) -> int:
+        """Predicted bytes of the serialized keys."""
+
+    def generate_keys(self, request: KeyRequest) -> tuple[Secret, KeyMaterial]:
+        """A new secret, and a public key with the requested evaluation keys."""
+
+    def encode(self, slots: Floats, scale: float, limbs: int) -> list[Plaintext]:
+        """One plaintext for each row of `slots`, multiplied by `scale`."""
+
+    def encrypt(self, secret: Secret, slots: Floats, scale: float, limbs: int) -> list[Ciphertext]: ...
+
+    def encrypt_public(self, keys: KeyMaterial, slots: Floats, scale: float, limbs: int) -> list[Ciphertext]: ...
+
+    def decrypt(self, secret: Secret, xs: Sequence[Ciphertext], scale: float) -> Floats:
+        """One row of slots for each ciphertext, divided by `scale`."""
+
+    def add(self, keys: KeyMaterial, pairs: Sequence[tuple[Ciphertext, Ciphertext]]) -> list[Ciphertext]: ...
+
+    def add_plain(self, pairs: Sequence[tuple[Ciphertext, Plaintext]]) -> list[Ciphertext]: ...
+
+    def add_scalar(self, pairs: Sequence[tuple[Ciphertext, float]]) -> list[Ciphertext]:
+        """Adds a whole number, of any size, to every slot."""
+
+    def truncate(self, xs: Sequence[Ciphertext], limbs: int) -> list[Ciphertext]:
+        """Keeps only the first `limbs` primes, and the slots."""
+
+    def rescale(self, xs: Sequence[Ciphertext]) -> list[Ciphertext]:
+        """Divides by the last prime."""
+
+    def combine(self, keys: KeyMaterial, weights: Matrix, xs: Sequence[Ciphertext]) -> list[Ciphertext]:
+        """A matrix of whole numbers, of any size, times a list of ciphertexts. An empty row gives zero."""
+
+    def multiply_plain(
+        self, keys: KeyMaterial, sums: Sequence[Sequence[tuple[Ciphertext, Plaintext]]]
+    ) -> list[Ciphertext]:
+        """Each sum of plaintext products, not rescaled."""
+
+    def multiply(self, keys: KeyMaterial, sums: Sequence[Sequence[tuple[Ciphertext, Ciphertext]]]) -> list[Ciphertext]:
+        """Each sum of ciphertext products, relinearized once and rescaled."""
+
+    def rotate(self, keys: KeyMaterial, jobs: Sequence[tuple[Ciphertext, Sequence[int]]]) -> list[list[Ciphertext]]:
+        """Each ciphertext rotated by each of its steps. Every step has a key."""
+
+    def rotate_sum(self, keys: KeyMaterial, sums: Sequence[Sequence[tuple[Ciphertext, int]]]) -> list[Ciphertext]:
+        """Each sum of rotated ciphertexts. Every step has a key."""
+
+    def write_secret(self, secret: Secret) -> bytes:
+        """For `Client.save_secret` alone."""
+
+    def read_secret(self, item: bytes) -> Secret: ...
+
+    def write_ciphertexts(self, xs: Sequence[Ciphertext]) -> list[bytes]: ...
+
+    def read_ciphertexts(self, items: Sequence[bytes], limbs: int) -> list[Ciphertext]: ...
+
+    def write_keys(self, keys: KeyMaterial) -> Iterable[bytes]:
+        """In parts, which are made and read one at a time where the backend can."""
+
+    def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> KeyMaterial: ...

@@ -1,0 +1,65 @@
+"""The backends, by name and scheme."""
+
+from functools import lru_cache
+from typing import cast
+
+from hemm_torch.backends.additive.elgamal import ElGamalBackend
+from hemm_torch.backends.additive.paillier import PaillierBackend
+from hemm_torch.backends.coefficients.backend import CoefficientBackend, CoefficientParameters
+from hemm_torch.backends.native import NativeBackend
+from hemm_torch.backends.openfhe import OpenFheBackend
+from hemm_torch.backends.openfhe_ckks import OpenFheCkks
+from hemm_torch.backends.openfhe_exact import OpenFheBfv, OpenFheBgv
+from hemm_torch.backends.openfhe_library import library
+from hemm_torch.backends.parameters import Parameters
+from hemm_torch.backends.protocol import Backend
+from hemm_torch.backends.seal_bfv import SealBfv
+from hemm_torch.backends.seal_ckks import SealCkks
+from hemm_torch.backends.seal_native import SealNativeBackend
+from hemm_torch.backends.simulate import Simulator
+from hemm_torch.backends.simulate_exact import BfvSimulator, BgvSimulator
+from hemm_torch.errors import HemmError
+
+# The fastest real one comes first.
+_BACKENDS: dict[str, tuple[type[Backend], ...]] = {
+    "ckks": (NativeBackend, SealNativeBackend, SealCkks, OpenFheCkks, Simulator),
+    "bfv": (SealBfv, OpenFheBfv, BfvSimulator),
+    "bgv": (OpenFheBgv, BgvSimulator),
+    "elgamal": (ElGamalBackend,),
+    "paillier": (PaillierBackend,),
+}
+NAMES = list(dict.fromkeys(kind.name for kinds in _BACKENDS.values() for kind in kinds))
+
+
+def backend_type(name: str, scheme: str = "ckks") -> type[Backend]:
+    if name != "auto" and name not in NAMES:
+        raise HemmError(f"There is no backend {name!r}. Use 'auto' or one of {NAMES}.")
+    if scheme not in list(_BACKENDS):
+        raise HemmError(f"There is no scheme {scheme!r}. Use one of {list(_BACKENDS)}.")
+    kind = next((kind for kind in _BACKENDS[scheme] if name in ("auto", kind.name)), None)
+    if kind is None:
+        serving = [kind.name for kind in _BACKENDS[scheme]]
+        raise HemmError(f"The {name} backend does not serve scheme={scheme!r}. Use one of {serving}.")
+    if kind.name == OpenFheBackend.name:
+        library()  # It raises if OpenFHE cannot be imported.
+    return kind
+
+
+def client_backend(wanted: str | None, planned: str, scheme: str) -> str:
+    """The backend of a client that asks for `wanted`, for a model that was planned for another."""
+    if wanted == SealCkks.name and scheme == "ckks" and planned in (NativeBackend.name, SealNativeBackend.name):
+        # SEAL's own key switching is slower, and noisier than such a plan allows.
+        return SealNativeBackend.name
+    return backend_type(wanted or planned, scheme).name
+
+
+@lru_cache(maxsize=8)
+def open_backend(name: str, parameters: Parameters) -> Backend:
+    """The backend for these parameters. Its tables are shared by all keys that use them."""
+    kind = backend_type(name, parameters.scheme)
+    parameters.validate()
+    if isinstance(parameters, CoefficientParameters) and kind is NativeBackend:
+        return cast(Backend, CoefficientBackend(parameters))
+    if isinstance(parameters, CoefficientParameters) or not kind.traits.admits(parameters):
+        raise HemmError(f"The {kind.name} backend cannot run these parameters. Convert with backend={kind.name!r}.")
+    return kind(parameters)

@@ -1,0 +1,96 @@
+"""BFV on SEAL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from tenseal import sealapi
+
+from hemm_torch.backends.exact import NOISE_BUDGET_SPENT, ExactParameters
+from hemm_torch.backends.protocol import Ciphertext, Traits
+from hemm_torch.backends.seal import SealBackend, SealKeys, result_of
+from hemm_torch.backends.seal_costs import SealBfvCosts
+from hemm_torch.backends.sparse import Floats
+from hemm_torch.errors import HemmError
+
+
+@dataclass(frozen=True)
+class BfvPlaintext:
+    """SEAL adds a plaintext's coefficients, and multiplies fastest by its transform."""
+
+    coefficients: Any
+    evaluator: Any
+    parms_id: list[int]
+
+    @cached_property
+    def transformed(self) -> Any:
+        result = sealapi.Plaintext()
+        self.evaluator.transform_to_ntt(self.coefficients, self.parms_id, result)
+        return result
+
+
+class SealBfv(SealBfvCosts, SealBackend):
+    traits: ClassVar[Traits] = replace(SealBackend.traits, scheme="bfv")
+    parameters: ExactParameters
+    _ntt_form: ClassVar[bool] = False
+
+    def encode(self, slots: Floats, scale: float, limbs: int) -> list[BfvPlaintext]:
+        parms_id = self.parms_ids[limbs]
+        return [BfvPlaintext(self._plaintext(row * scale, limbs), self._evaluator, parms_id) for row in slots]
+
+    def add_plain(self, pairs: Sequence[tuple[Ciphertext, BfvPlaintext]]) -> list[Ciphertext]:
+        return [result_of(self._evaluator.add_plain, x, plaintext.coefficients) for x, plaintext in pairs]
+
+    def multiply_plain(
+        self, keys: SealKeys, sums: Sequence[Sequence[tuple[Ciphertext, BfvPlaintext]]]
+    ) -> list[Ciphertext]:
+        """Each ciphertext is transformed once, and each sum is transformed back once."""
+        transform, results = cache(lambda x: result_of(self._evaluator.transform_to_ntt, x)), []
+        for terms in sums:
+            # SEAL refuses a product with zero.
+            nonzero = [(x, plaintext) for x, plaintext in terms if not plaintext.coefficients.is_zero()]
+            products = (result_of(self._evaluator.multiply_plain, transform(x), y.transformed) for x, y in nonzero)
+            total = self._sum(keys, products, terms[0][0])
+            if total.is_ntt_form():
+                self._evaluator.transform_from_ntt_inplace(total)
+            results.append(total)
+        return results
+
+    def _settings(self) -> Any:
+        settings = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE.BFV)
+        settings.set_plain_modulus(self.parameters.plain_modulus)
+        return settings
+
+    @cached_property
+    def _encoder(self) -> Any:
+        return sealapi.BatchEncoder(self.context)
+
+    def _plaintext(self, values: Floats, limbs: int) -> Any:
+        plaintext = sealapi.Plaintext()
+        self._encoder.encode((self.parameters.whole_slots(values) % self.parameters.plain_modulus).tolist(), plaintext)
+        return plaintext
+
+    def _constant(self, number: float, limbs: int) -> Any:
+        return self._plaintext(np.full(self.parameters.slots, self.parameters.residue(number), np.float64), limbs)
+
+    def _decrypted(self, decryptor: Any, x: Ciphertext) -> Floats:
+        if decryptor.invariant_noise_budget(x) == 0:
+            raise HemmError(NOISE_BUDGET_SPENT)
+        plaintext = sealapi.Plaintext()
+        decryptor.decrypt(x, plaintext)
+        return self.parameters.first_row(np.array(self._encoder.decode_int64(plaintext), np.int64))
+
+    def _multiple(self, x: Ciphertext, weight: float) -> Ciphertext | None:
+        factor = self.parameters.residue(weight)
+        if factor == 0:
+            return None
+        # SEAL would take a negative factor as its large positive residue, with that much more noise.
+        result = result_of(self._evaluator.multiply_plain, x, sealapi.Plaintext(f"{abs(factor):X}"))
+        if factor < 0:
+            self._evaluator.negate_inplace(result)
+        return result
+
+    def _rescaled(self, x: Ciphertext) -> Ciphertext:
+        return self.truncate([x], self.parameters.limbs_after_rescale(x.coeff_modulus_size()))[0]

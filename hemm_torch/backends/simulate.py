@@ -1,0 +1,194 @@
+"""A backend that computes on NumPy slots. It encrypts nothing."""
+
+import math
+import operator
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar
+
+import numpy as np
+
+from hemm_torch.backends import noise
+from hemm_torch.backends.counts import Counts, combination_counts
+from hemm_torch.backends.native import NativeBackend
+from hemm_torch.backends.native_costs import NativeCosts
+from hemm_torch.backends.parameters import Parameters
+from hemm_torch.backends.protocol import KeyRequest, Traits
+from hemm_torch.backends.sparse import Floats, Matrix
+from hemm_torch.errors import HemmError
+
+
+@dataclass(frozen=True)
+class Slots:
+    """A ciphertext or plaintext: its slots times its scale. Work without rotations takes any number of them."""
+
+    values: Floats
+    limbs: int
+
+
+def _common_limbs(operands: Iterable[Slots]) -> int:
+    limbs = {operand.limbs for operand in operands}
+    if len(limbs) != 1:
+        raise HemmError(f"The operands of a sum have {sorted(limbs)} primes. Bring them to one level first.")
+    return limbs.pop()
+
+
+class Simulator(NativeCosts):
+    """Enforces levels, keys and the modulus as `native` does, and counts what it runs.
+
+    Given a `generator`, it adds each operation's predicted noise.
+    """
+
+    name: ClassVar[str] = "simulate"
+    traits: ClassVar[Traits] = NativeBackend.traits
+
+    def __init__(self, parameters: Parameters, generator: np.random.Generator | None = None) -> None:
+        self.parameters = parameters
+        self.generator = generator
+        self.counts_by_limbs: defaultdict[int, Counts] = defaultdict(Counts)
+
+    @property
+    def counts(self) -> Counts:
+        return sum(self.counts_by_limbs.values(), Counts())
+
+    def generate_keys(self, request: KeyRequest) -> tuple[None, KeyRequest]:
+        return None, request
+
+    def encode(self, slots: Floats, scale: float, limbs: int) -> list[Slots]:
+        self._count(limbs, encodings=len(slots))
+        return [self._encoded(row * scale, limbs, noise.encoding(self.parameters)) for row in slots]
+
+    def encrypt(self, secret: None, slots: Floats, scale: float, limbs: int) -> list[Slots]:
+        self._count(limbs, encryptions=len(slots))
+        return [self._encoded(row * scale, limbs, noise.encryption(self.parameters)) for row in slots]
+
+    def encrypt_public(self, keys: KeyRequest, slots: Floats, scale: float, limbs: int) -> list[Slots]:
+        self._count(limbs, encryptions=len(slots))
+        return [self._encoded(row * scale, limbs, noise.rounding(self.parameters)) for row in slots]
+
+    def decrypt(self, secret: None, xs: Sequence[Slots], scale: float) -> Floats:
+        return np.stack([self._decrypt(x) for x in xs]) / scale
+
+    def _decrypt(self, x: Slots) -> Floats:
+        self._count(x.limbs, decryptions=1)
+        limit = float(min(math.prod(self.parameters.chain[: x.limbs]) // 2, 2**1000))
+        if np.abs(x.values).max() < limit:
+            return x.values
+        # Coefficients that wrap around spoil every slot.
+        return np.random.default_rng(secrets.randbits(64)).normal(0, limit * math.sqrt(len(x.values)), len(x.values))
+
+    def add(self, keys: KeyRequest, pairs: Sequence[tuple[Slots, Slots]]) -> list[Slots]:
+        for x, _ in pairs:
+            self._count(x.limbs, additions=1)
+        return self.add_plain(pairs)
+
+    def add_plain(self, pairs: Sequence[tuple[Slots, Slots]]) -> list[Slots]:
+        return [Slots(self._total([x.values, y.values]), _common_limbs((x, y))) for x, y in pairs]
+
+    def add_scalar(self, pairs: Sequence[tuple[Slots, float]]) -> list[Slots]:
+        return [Slots(self._total([x.values, self._scalar(scalar)]), x.limbs) for x, scalar in pairs]
+
+    def truncate(self, xs: Sequence[Slots], limbs: int) -> list[Slots]:
+        if limbs < 1 or any(x.limbs < limbs for x in xs):
+            raise HemmError(f"A ciphertext cannot be brought to {limbs} primes: it can only lose some.")
+        return [Slots(x.values, limbs) for x in xs]
+
+    def rescale(self, xs: Sequence[Slots]) -> list[Slots]:
+        for x in xs:
+            self._count(x.limbs, rescales=1)
+        return [self._rescaled(x.values, x.limbs) for x in xs]
+
+    def combine(self, keys: KeyRequest, weights: Matrix, xs: Sequence[Slots]) -> list[Slots]:
+        limbs = _common_limbs(xs)
+        self.counts_by_limbs[limbs] += combination_counts(weights)
+        sums = [np.zeros_like(xs[0].values) for _ in range(weights.shape[0])]
+        for row, column, weight in zip(weights.rows, weights.columns, weights.values, strict=True):
+            sums[row] = self._total([sums[row], self._product(xs[column].values, self._scalar(weight))])
+        return [Slots(values, limbs) for values in sums]
+
+    def multiply_plain(self, keys: KeyRequest, sums: Sequence[Sequence[tuple[Slots, Slots]]]) -> list[Slots]:
+        results = [self._sum_of_products(terms) for terms in sums]
+        for terms, result in zip(sums, results, strict=True):
+            self._count(result.limbs, plain_multiplications=len(terms))
+        return results
+
+    def multiply(self, keys: KeyRequest, sums: Sequence[Sequence[tuple[Slots, Slots]]]) -> list[Slots]:
+        results = [self._sum_of_products(terms) for terms in sums]
+        for terms, result in zip(sums, results, strict=True):
+            if keys.relinearization < result.limbs:
+                raise HemmError(f"No relinearization key serves {result.limbs} primes.")
+            self._count(result.limbs, multiplications=len(terms), relinearizations=1)
+        return [self._rescaled(result.values, result.limbs) for result in results]
+
+    def rotate(self, keys: KeyRequest, jobs: Sequence[tuple[Slots, Sequence[int]]]) -> list[list[Slots]]:
+        for x, steps in jobs:
+            self._count(x.limbs, decompositions=1, divisions=len(steps))
+        return [[self._rotated(keys, x, step) for step in steps] for x, steps in jobs]
+
+    def rotate_sum(self, keys: KeyRequest, sums: Sequence[Sequence[tuple[Slots, int]]]) -> list[Slots]:
+        results = []
+        for terms in sums:
+            limbs = _common_limbs(x for x, _ in terms)
+            self._count(limbs, decompositions=len(terms), divisions=1)
+            results.append(Slots(self._total(self._rotated(keys, x, step).values for x, step in terms), limbs))
+        return results
+
+    def write_secret(self, secret: None) -> bytes:
+        return b"none"
+
+    def read_secret(self, item: bytes) -> None:
+        return None
+
+    def write_ciphertexts(self, xs: Sequence[Slots]) -> list[bytes]:
+        return [x.values.tobytes() for x in xs]
+
+    def read_ciphertexts(self, items: Sequence[bytes], limbs: int) -> list[Slots]:
+        if any(len(item) != 8 * self.parameters.slots for item in items):
+            raise HemmError("A simulated ciphertext does not fill the slots, so it is damaged. Send it again.")
+        return [Slots(np.frombuffer(item), limbs) for item in items]
+
+    def write_keys(self, keys: KeyRequest) -> list[bytes]:
+        return []
+
+    def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> KeyRequest:
+        return request
+
+    def _count(self, limbs: int, **counts: int) -> None:
+        self.counts_by_limbs[limbs] += Counts(**counts)
+
+    def _encoded(self, values: Floats, limbs: int, deviation: float) -> Slots:
+        return self._noisy(values, limbs, deviation)
+
+    def _scalar(self, number: float) -> float:
+        return number
+
+    def _product(self, left: Floats, right: Floats | float) -> Floats:
+        return left * right
+
+    def _total(self, terms: Iterable[Floats | float]) -> Floats:
+        return np.asarray(reduce(operator.add, terms))
+
+    def _noisy(self, values: Floats, limbs: int, deviation: float) -> Slots:
+        if self.generator is not None:
+            values = values + self.generator.normal(0, deviation, values.shape)
+        return Slots(values, limbs)
+
+    def _sum_of_products(self, terms: Sequence[tuple[Slots, Slots]]) -> Slots:
+        limbs = _common_limbs(operand for term in terms for operand in term)
+        return Slots(self._total(self._product(x.values, y.values) for x, y in terms), limbs)
+
+    def _rescaled(self, values: Floats, limbs: int) -> Slots:
+        if limbs < 2:
+            raise HemmError("No prime is left to rescale by.")
+        return self._noisy(values / self.parameters.chain[limbs - 1], limbs - 1, noise.rounding(self.parameters))
+
+    def _rotated(self, keys: KeyRequest, x: Slots, step: int) -> Slots:
+        if keys.rotations.get(step, 0) < x.limbs:
+            raise HemmError(f"No key rotates by {step} at {x.limbs} primes.")
+        self._count(x.limbs, rotations=1)
+        return self._noisy(
+            np.roll(x.values, -step), x.limbs, noise.key_switching(self.parameters, x.limbs, self.traits)
+        )

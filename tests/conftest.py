@@ -1,0 +1,48 @@
+import os
+import sys
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import hemm_torch as hemm
+from tests.support import REAL_BACKENDS
+
+# MLflow would start its telemetry while the tests are collected.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=[*REAL_BACKENDS, "simulate"])
+def backend_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def _mlflow_uri(tmp_path_factory):
+    """One for all tests, since making a store takes seconds."""
+    return f"sqlite:///{tmp_path_factory.mktemp('mlflow') / 'mlflow.db'}"
+
+
+@pytest.fixture
+def mlflow_store(_mlflow_uri, tmp_path, monkeypatch):
+    """Points MLflow at a temporary store, and afterwards undoes the global settings that the test has made."""
+    monkeypatch.chdir(tmp_path)  # where artifacts go by default
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
+    environment |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_TRACKING_URI": _mlflow_uri}
+    with mock.patch.dict(os.environ, environment, clear=True):
+        yield
+        if mlflow := sys.modules.get("mlflow"):
+            hemm.mlflow.autolog(disable=True)
+            mlflow.set_tracking_uri(None)
+            mlflow.tracking.fluent._active_experiment_id = None
