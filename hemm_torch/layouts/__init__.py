@@ -1,0 +1,1 @@
+"""How a tensor lies in ciphertexts, and linear maps on slots."""

@@ -1,0 +1,68 @@
+"""A stack of matrices among the features of rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from hemm_torch.backends.sparse import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Window:
+    """Element `(k, i, j)` is the feature `offsets[0][k] + offsets[1][i] + offsets[2][j]`, as in any view."""
+
+    features: int
+    offsets: tuple[tuple[int, ...], ...] = field(repr=False)
+    joins_rows: bool
+    """Whether the rows make one tall matrix, and not a stack each."""
+    transposed: bool = False
+
+    @staticmethod
+    def of(index: Indices, features: int, *, joins_rows: bool) -> Window | None:
+        """`None` if the index is not such a sum."""
+        first = index[0, 0, 0]
+        offsets = (index[:, 0, 0], index[0, :, 0] - first, index[0, 0] - first)
+        window = Window(features, tuple(tuple(axis.tolist()) for axis in offsets), joins_rows)
+        return window if np.array_equal(window._index(), index) else None
+
+    @staticmethod
+    def whole(shape: tuple[int, int, int], *, joins_rows: bool) -> Window:
+        count, height, width = shape
+        steps = ((count, height * width), (height, width), (width, 1))
+        return Window(math.prod(shape), tuple(tuple(range(0, size * step, step)) for size, step in steps), joins_rows)
+
+    def shape(self, rows: int) -> tuple[int, int, int]:
+        count, height, width = map(len, self.offsets)
+        count, height = (count, rows * height) if self.joins_rows else (rows * count, height)
+        return (count, width, height) if self.transposed else (count, height, width)
+
+    def take(self, rows: Floats) -> Floats:
+        """From `(rows, features)` to the stack."""
+        elements = rows if self._is_whole else rows[:, self._index()]
+        count, height, width = self.shape(len(rows))
+        if self.transposed:
+            return elements.reshape(count, width, height).swapaxes(1, 2)
+        return elements.reshape(count, height, width)
+
+    def put(self, matrices: Floats, rows: Floats | None = None) -> Floats:
+        """The reverse, into `rows`. Without them the features that the window leaves out are nan."""
+        elements = (matrices.swapaxes(1, 2) if self.transposed else matrices).reshape(-1, *map(len, self.offsets))
+        if self._is_whole:
+            return elements.reshape(len(elements), -1)
+        rows = np.full((len(elements), self.features), np.nan) if rows is None else rows
+        rows[:, self._index()] = elements
+        return rows
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        count, height, width = map(len, self.offsets)
+        whole = Window.whole((count, height, width), joins_rows=self.joins_rows)
+        return (self.features, self.offsets) == (whole.features, whole.offsets)
+
+    def _index(self) -> Indices:
+        stacks, rows, columns = np.ix_(*self.offsets)
+        return np.asarray(stacks + rows + columns, dtype=np.int64)
