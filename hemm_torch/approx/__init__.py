@@ -1,0 +1,1 @@
+"""Polynomials that stand in for other functions, and their evaluation on ciphertexts."""

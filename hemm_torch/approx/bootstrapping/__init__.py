@@ -1,0 +1,1 @@
+"""Bootstrapping: gives a ciphertext that has spent its levels new ones."""

@@ -1,0 +1,19 @@
+"""The fully connected layer."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import nn
+
+from hemm_torch.nn.registry import EncLayer
+from hemm_torch.tensor.table import implements
+
+
+class EncLinear(EncLayer, nn.Linear, twin=nn.Linear):
+    """`nn.Linear` on encrypted rows, in one level."""
+
+
+@implements(F.linear)
+def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    product = input @ weight.t()
+    return product if bias is None else product + bias

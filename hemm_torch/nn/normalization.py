@@ -1,0 +1,47 @@
+"""Layers that are simple once a model is in eval mode: batch norm and dropout."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from hemm_torch.errors import UnsupportedError
+from hemm_torch.nn.registry import EncLayer
+from hemm_torch.tensor.table import implements
+
+
+class EncBatchNorm1d(EncLayer, nn.BatchNorm1d, twin=nn.BatchNorm1d):
+    """`nn.BatchNorm1d` in eval mode; `convert` folds it into a neighbouring layer."""
+
+
+class EncBatchNorm2d(EncLayer, nn.BatchNorm2d, twin=nn.BatchNorm2d):
+    """`nn.BatchNorm2d` in eval mode; `convert` folds it into a neighbouring layer."""
+
+
+@implements(F.batch_norm)
+def _batch_norm(
+    input: Any,
+    running_mean: torch.Tensor | None,
+    running_var: torch.Tensor | None,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    if running_mean is None or running_var is None:
+        raise UnsupportedError("batch norm needs running statistics: train it with track_running_stats=True")
+    if training:
+        raise UnsupportedError("batch norm is in training mode: call eval() on the model first")
+    factor = torch.rsqrt(running_var.double() + eps) * (1 if weight is None else weight)
+    offset = (0 if bias is None else bias) - running_mean * factor
+    shape = (-1, *[1] * (input.ndim - 2))
+    return input.derived(input.contents.scale(factor.reshape(shape)).shift(offset.reshape(shape)))
+
+
+@implements(F.dropout, F.dropout1d, F.dropout2d, F.alpha_dropout)
+def _dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    if training and p > 0:
+        raise UnsupportedError("dropout is in training mode: call eval() on the model first")
+    return input

@@ -1,0 +1,79 @@
+"""Which layer replaces which, and the swap itself."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor, nn
+
+from hemm_torch.errors import HemmError
+
+_Replace = TypeVar("_Replace", bound=Callable[[Any], nn.Module])
+_Layer = TypeVar("_Layer", bound="EncLayer")
+_REPLACEMENTS: dict[type[nn.Module], Callable[[Any], nn.Module]] = {}
+
+
+def register_layer(module_type: type[nn.Module]) -> Callable[[_Replace], _Replace]:
+    """Decorates a function or class that, given a module of exactly this type, returns the one to run in its place."""
+    if not (isinstance(module_type, type) and issubclass(module_type, nn.Module)):
+        raise HemmError(f"register_layer takes a subclass of nn.Module, not {module_type!r}.")
+
+    def register(replace: _Replace) -> _Replace:
+        _REPLACEMENTS[module_type] = replace
+        return replace
+
+    return register
+
+
+class EncLayer(nn.Module):
+    """The encrypted twin of the PyTorch layer that it also subclasses, with the same `state_dict` keys."""
+
+    twin: ClassVar[type[nn.Module]]
+
+    def __init_subclass__(cls, twin: type[nn.Module] | None = None) -> None:
+        super().__init_subclass__()
+        if twin is not None:
+            cls.twin = twin
+            register_layer(twin)(cls._adopt)
+
+    @classmethod
+    def from_module(cls: type[_Layer], module: nn.Module) -> _Layer:
+        """A copy of `module` as this layer."""
+        if type(module) not in (cls.twin, cls):
+            raise HemmError(f"{cls.__name__}.from_module takes an nn.{cls.twin.__name__}, not {type(module).__name__}.")
+        return cls._adopt(copied(module))
+
+    @classmethod
+    def _adopt(cls: type[_Layer], module: Any) -> _Layer:
+        # Changing the class keeps parameters, buffers, hooks and mode as they are.
+        module.__class__ = cls
+        adopted: _Layer = module
+        return adopted
+
+
+def swapped_copy(network: nn.Module) -> nn.Module:
+    """A copy of `network` with each registered layer replaced. A layer that is used twice stays one layer."""
+    swapped: dict[nn.Module, nn.Module] = {}
+
+    def swap(module: nn.Module) -> nn.Module:
+        if module not in swapped:
+            for name, child in list(module._modules.items()):
+                if child is not None:
+                    setattr(module, name, swap(child))
+            replace = _REPLACEMENTS.get(type(module))
+            swapped[module] = module if replace is None else replace(module)
+        return swapped[module]
+
+    return swap(copied(network))
+
+
+def copied(network: nn.Module) -> nn.Module:
+    # Pruning and weight norm keep a computed weight, which cannot be copied with its history.
+    attributes = (value for module in network.modules() for value in vars(module).values())
+    memo = {id(x): x.detach().clone() for x in attributes if isinstance(x, Tensor) and not x.is_leaf}
+    try:
+        return copy.deepcopy(network, memo)
+    except (RuntimeError, TypeError) as error:
+        raise HemmError(
+            f"The model cannot be copied ({error}). Convert `lambda x: net(x)`, which needs no copy."
+        ) from error

@@ -1,0 +1,191 @@
+"""Element-wise arithmetic and reductions."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from hemm_torch.approx.activation import Activation, power_of
+from hemm_torch.backends.sparse import Matrix
+from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.tensor import view
+from hemm_torch.tensor.masks import MINUS_INFINITY, noted
+from hemm_torch.tensor.operand import Operand
+from hemm_torch.tensor.store import Variable
+from hemm_torch.tensor.table import implements
+
+
+def constant(value: Any) -> torch.Tensor:
+    """A plaintext operand as a tensor."""
+    if isinstance(value, torch.Tensor):
+        return value
+    try:
+        return torch.tensor(value, dtype=torch.float64)
+    except (TypeError, ValueError):
+        raise HemmError(
+            f"An encrypted tensor cannot be combined with a {type(value).__name__}. Use numbers or tensors."
+        ) from None
+
+
+@implements("add")
+def add(input: Any, other: Any, *, alpha: float = 1) -> Any:
+    if not isinstance(input, Operand):
+        return add(other if alpha == 1 else mul(other, alpha), input)
+    if isinstance(other, Operand):
+        return noted(input.derived(view.add(input.contents, other.contents, alpha), other), "add", input, other, alpha)
+    addend = constant(other).double() * alpha
+    if input.contents.store.is_traced:
+        addend = addend.clamp(min=MINUS_INFINITY)
+    return noted(input.derived(input.contents.shift(addend), other), "add", input, addend, 1)
+
+
+@implements("sub", "subtract")
+def sub(input: Any, other: Any, *, alpha: float = 1) -> Any:
+    return add(input, other, alpha=-alpha)
+
+
+@implements("rsub", "__rsub__")
+def rsub(input: Any, other: Any, *, alpha: float = 1) -> Any:
+    return sub(other, input, alpha=alpha)
+
+
+@implements("neg", "negative")
+def neg(input: Operand) -> Any:
+    return mul(input, -1)
+
+
+@implements("mul", "multiply")
+def mul(input: Any, other: Any) -> Any:
+    if not isinstance(input, Operand):
+        return mul(other, input)
+    if isinstance(other, Operand):
+        return input.derived(view.sum_of_products([(input.contents, other.contents)]), other)
+    return _scaled(input, constant(other), other)
+
+
+def _scaled(input: Operand, factor: torch.Tensor, written_as: Any) -> Any:
+    result = input.derived(input.contents.scale(factor), written_as)
+    is_number = factor.numel() == 1 and not isinstance(factor, Variable)
+    return noted(result, "scale", input, None, factor.item()) if is_number else result
+
+
+@implements("div", "divide", "true_divide")
+def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
+    if rounding_mode is not None:
+        raise UnsupportedError("div with rounding is not supported")
+    if isinstance(other, Operand):
+        return mul(input, power(other, -1))
+    return _scaled(input, 1 / constant(other).double(), other)
+
+
+@implements("__rdiv__", "__rtruediv__")
+def rdiv(input: Any, other: Any) -> Any:
+    return div(other, input)
+
+
+@implements("square")
+def square(input: Operand) -> Any:
+    return mul(input, input)
+
+
+@implements("pow")
+def power(input: Any, exponent: Any) -> Any:
+    if isinstance(exponent, Operand | Variable) or np.ndim(exponent) or not math.isfinite(exponent):
+        raise UnsupportedError("pow is supported only with one constant exponent")
+    if exponent < 0 or not float(exponent).is_integer():
+        return approximated(power_of(float(exponent)), input)
+    exponent = int(exponent)
+    if exponent < 2:
+        return add(mul(input, exponent), 1 - exponent)
+    # Splitting at a power of two gives the least depth.
+    upper = 1 << (exponent - 1).bit_length() - 1
+    larger = power(input, upper) if upper > 1 else input
+    smaller = larger if 2 * upper == exponent else power(input, exponent - upper) if exponent - upper > 1 else input
+    return mul(larger, smaller)
+
+
+def approximated(activation: Activation, input: Operand) -> Any:
+    result = input.derived(input.contents.activate(activation))
+    return result if input.dtype.is_floating_point else result.to(torch.get_default_dtype())
+
+
+for _name, _exponent in (("reciprocal", -1), ("rsqrt", -0.5), ("sqrt", 0.5)):
+    implements(_name)(partial(approximated, power_of(_exponent)))
+implements("exp")(partial(approximated, Activation("exp", torch.exp)))
+implements("erf", torch.special.erf)(partial(approximated, Activation("erf", torch.erf)))
+implements("log")(partial(approximated, Activation("log", torch.log, singular=True)))
+
+
+@implements("masked_fill")
+def masked_fill(input: Any, mask: Any, value: Any) -> Any:
+    if isinstance(value, Operand | Variable) or not isinstance(input, Operand):
+        raise UnsupportedError("masked_fill is supported only on an encrypted tensor, with a constant value")
+    if mask.dtype != torch.bool:
+        raise UnsupportedError(f"masked_fill takes a boolean mask, not one of {mask.dtype}")
+    value = max(float(value), MINUS_INFINITY) if input.contents.store.is_traced else float(value)
+    if not math.isfinite(value):
+        raise UnsupportedError(
+            f"masked_fill with {value} is supported only for a softmax in hemm.convert: give EncSoftmax a mask instead"
+        )
+    kept = mul(input, (~mask).to(input.dtype))
+    filled = add(kept, mask.double(), alpha=value).to(input.dtype) if value else kept
+    return noted(filled, "fill", input, mask, value)
+
+
+@implements(torch.where)
+def where(condition: Any, input: Any, other: Any) -> Any:
+    for kept, filling, inverted in ((input, other, True), (other, input, False)):
+        if isinstance(kept, Operand) and not isinstance(filling, Operand | Variable) and np.ndim(filling) == 0:
+            return masked_fill(kept, ~condition if inverted else condition, filling)
+    chosen = condition.float()
+    return input * chosen + other * (1 - chosen)
+
+
+@implements("logical_not", "bitwise_not", "__invert__")
+def logical_not(input: Operand) -> Any:
+    if input.dtype != torch.bool:
+        raise UnsupportedError(f"negating an encrypted mask needs torch.bool, not {input.dtype}")
+    return rsub(input, 1)
+
+
+def _reduce(
+    input: Operand, dim: int | tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None, *, mean: bool
+) -> Any:
+    index = input.contents.index
+    shape = index.sum(dim, keepdim).shape
+    dims = [dim] if isinstance(dim, int) else list(dim or range(input.ndim))
+    moved = input.contents.rearranged(lambda index: index.movedim(dims, list(range(-len(dims), 0))))
+    count = index.numel() // shape.numel()
+    total = moved.transform(
+        Matrix.from_dense(np.full((1, count), 1 / count if mean else 1.0)), min(len(dims), input.ndim), ()
+    )
+    return input.derived(total.rearranged(lambda index: index.reshape(shape))).to(dtype or input.dtype)
+
+
+@implements("sum")
+def total(
+    input: Operand, dim: Any = None, keepdim: bool = False, *, axis: Any = None, dtype: torch.dtype | None = None
+) -> Any:
+    return _reduce(input, axis if dim is None else dim, keepdim, dtype, mean=False)
+
+
+@implements("mean")
+def mean(
+    input: Operand, dim: Any = None, keepdim: bool = False, *, axis: Any = None, dtype: torch.dtype | None = None
+) -> Any:
+    return _reduce(input, axis if dim is None else dim, keepdim, dtype, mean=True)
+
+
+@implements("eq")
+def equal(input: Any, other: Any) -> Any:
+    """Masks are often tested with `== 0`, which takes no comparison for a boolean."""
+    if not (isinstance(input, Operand) and input.dtype == torch.bool and isinstance(other, int) and other in (0, 1)):
+        return compare(input, other)
+    return input.clone() if other else logical_not(input)
+
+
+@implements("gt", "ge", "lt", "le", "ne")
+def compare(input: Any, other: Any) -> Any:
+    raise UnsupportedError("a comparison needs the tensor's value, which is encrypted")

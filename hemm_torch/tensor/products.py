@@ -1,0 +1,100 @@
+"""Matrix products."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from hemm_torch.backends.sparse import Matrix
+from hemm_torch.errors import HemmError
+from hemm_torch.matmul.choice import product_algorithms
+from hemm_torch.matmul.registry import check_name
+from hemm_torch.tensor import view
+from hemm_torch.tensor.arithmetic import add, constant, mul
+from hemm_torch.tensor.operand import Operand
+from hemm_torch.tensor.store import Matrices, Variable, forced_algorithm
+from hemm_torch.tensor.table import implements
+
+# Each row of a batch gets its own copy of a plain input, which suits only a small matrix.
+_LARGEST_COPIED = 2**12
+
+
+def matmul(a: Any, b: Any, algorithm: str | None = None) -> Any:
+    """`a @ b`, by the named algorithm or else by the one that is predicted to be fastest."""
+    check_name(algorithm)
+    token = forced_algorithm.set(algorithm)
+    try:
+        return a @ b
+    finally:
+        forced_algorithm.reset(token)
+
+
+@implements("matmul", "mm", "bmm", "mv", "dot", "__matmul__", torch.linalg.matmul)
+def _matmul(input: Any, other: Any) -> Any:
+    a, b = (x if isinstance(x, Operand) else constant(x) for x in (input, other))
+    if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-min(2, b.ndim)]:
+        raise HemmError(f"Shapes {tuple(a.shape)} and {tuple(b.shape)} cannot be multiplied.")
+    left: Any = a.unsqueeze(0) if a.ndim == 1 else a
+    right: Any = b.unsqueeze(1) if b.ndim == 1 else b
+    store = (left if isinstance(left, Operand) else right).contents.store
+    by_kernel = not store.is_traced and forced_algorithm.get() in product_algorithms()
+    if by_kernel or all(isinstance(x, Operand | Variable) for x in (a, b)):
+        product = _of_matrices(left, right)
+    elif isinstance(a, Operand):
+        product = _with_weights(left, right)
+    else:
+        product = _with_weights(right.mT, left.mT).mT
+    product = product.squeeze(-2) if a.ndim == 1 else product
+    return product.squeeze(-1) if b.ndim == 1 else product
+
+
+@implements("addmm")
+def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: float = 1, alpha: float = 1) -> Any:
+    return add(alpha * (mat1 @ mat2), input, alpha=beta)
+
+
+@implements("outer")
+def _outer(input: Any, vec2: Any) -> Any:
+    return mul(input.unsqueeze(1), vec2)
+
+
+def _with_weights(x: Any, weights: torch.Tensor) -> Any:
+    inner, width = weights.shape[-2:]
+    batch = np.broadcast_shapes(x.shape[:-2], weights.shape[:-2])
+    x = x.expand(*batch, *x.shape[-2:])
+    # A stack of weight matrices is one block-diagonal matrix.
+    stack = batch[len(batch) - weights.ndim + 2 :]
+    blocks = view.to_floats(weights.expand(*stack, inner, width).mT).reshape(-1, width, inner)
+    pattern = Matrix.from_dense(blocks[0])
+    if len(blocks) > 1:
+        pattern = pattern.over_groups(np.arange(len(blocks) * inner).reshape(-1, inner), len(blocks) * inner)
+    rows_first = x.movedim(-2, -2 - len(stack)).contents
+    product = rows_first.transform(pattern.with_values(blocks.ravel()), len(stack) + 1, (*stack, width), weighted=True)
+    return x.derived(product, weights).movedim(-2 - len(stack), -2)
+
+
+def _of_matrices(a: Any, b: Any) -> Any:
+    encrypted = a if isinstance(a, Operand) else b
+    store, shape = (
+        encrypted.contents.store,
+        (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]),
+    )
+    if not store.is_traced or store.rows.number == 1:
+        # A stack times one matrix is one tall product.
+        stacks = [a.flatten(0, -2), b] if b.ndim == 2 else [a, b]
+    elif isinstance(b, Variable) and b.ndim == 2 and b.numel() <= _LARGEST_COPIED:
+        stacks = [a.unsqueeze(-2), b]
+    else:
+        stacks = [a, b]
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
+
+    def matrices(x: Any) -> Matrices:
+        source, index = (
+            (x.contents.store, x.contents.index)
+            if isinstance(x, Operand)
+            else (x.flatten(), torch.arange(x.numel()).reshape(x.shape))
+        )
+        return Matrices(source, index.expand(*batch, *x.shape[-2:]).reshape(-1, *x.shape[-2:]).numpy())
+
+    product, index = store.matmul(*map(matrices, stacks))
+    return encrypted.derived(view.View(product, torch.from_numpy(index).reshape(shape)), a, b)
