@@ -1,0 +1,108 @@
+"""The arguments of a call as one value, in the form of `convert`'s example: a tensor, a tuple or a dict."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from hemm_torch.compiler.signature import Plain
+from hemm_torch.errors import HemmError
+
+
+def call_with(function: Callable[..., Any], inputs: Any) -> Any:
+    if isinstance(inputs, Mapping):
+        return function(**inputs)
+    return function(*inputs) if isinstance(inputs, tuple | list) else function(inputs)
+
+
+def positional_names(layer: nn.Module) -> tuple[str, ...]:
+    parameters = inspect.signature(layer.forward).parameters.values()
+    return tuple(parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD)
+
+
+def as_inputs(names: tuple[str, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """The inverse of `call_with`, for a `forward` whose positional parameters have these names."""
+    values = [*args, *kwargs.values()]
+    if others := {type(x).__name__ for x in values if not isinstance(x, Tensor | bool | int | float | str | None)}:
+        raise HemmError(
+            f"It is called with a {' and a '.join(sorted(others))}, but only tensors and constants can go to a "
+            "server. Name the layers inside it instead."
+        )
+    if not kwargs:
+        return args[0] if len(args) == 1 else args
+    if len(args) > len(names):
+        raise HemmError("It takes *args and keywords at once. Name its parameters, or the layers inside it.")
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def fresh(inputs: Any) -> Any:
+    """A copy that a `forward` may change in place. The client sees all of a net's inputs, so `plain` means nothing."""
+    inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
+    return tree_map_only(Tensor, torch.clone, tree_map_only(Plain, lambda x: x.tensor, inputs))
+
+
+def record_calls(net: nn.Module, layers: Mapping[str, nn.Module], items: Iterable[Any]) -> dict[str, list[Any]]:
+    """The inputs of every call of each layer, while `net` runs on `items`."""
+    calls: dict[str, list[Any]] = {name: [] for name in layers}
+
+    def record(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            calls[name].append(fresh(as_inputs(positional_names(layer), args, kwargs)))
+        except HemmError as error:
+            raise HemmError(f"{name}: {error}") from None
+
+    with ExitStack() as hooks:
+        for name, layer in layers.items():
+            # The layer's own hooks go with it to the server, so they must not have run yet.
+            hooks.enter_context(layer.register_forward_pre_hook(partial(record, name), prepend=True, with_kwargs=True))
+        for item in items:
+            try:
+                call_with(net, fresh(item))
+            except (RuntimeError, TypeError, ValueError, IndexError) as error:
+                raise HemmError(
+                    f"The model fails on the example or the calibration ({type(error).__name__}: {error}). Check "
+                    "their shapes and types."
+                ) from error
+    return calls
+
+
+def calibration_items(calibration: Any, example: Any) -> Iterator[Any]:
+    """Each batch of the calibration in the structure of the example, without its labels."""
+    example = fresh(example)
+    if isinstance(calibration, str) or not (isinstance(calibration, Iterable) or hasattr(calibration, "__getitem__")):
+        raise HemmError(f"calibration is a {type(calibration).__name__}. Give a batch, or an iterable of batches.")
+    for item in [calibration] if _is_one_item(calibration, example) else calibration:
+        yield _like(example, fresh(item))
+
+
+def _is_one_item(calibration: Any, example: Any) -> bool:
+    if isinstance(calibration, Tensor | Mapping):
+        return True
+    if not (isinstance(calibration, tuple | list) and calibration and isinstance(calibration[0], Tensor | Plain)):
+        return False
+    # For a model with one input, tensors are batches unless the later ones look like labels.
+    kinds = {(x.ndim, x.dtype) if isinstance(x, Tensor) else None for x in calibration}
+    return len(kinds) > 1 or sum(isinstance(x, Tensor) for x in _by_key(example).values()) > 1
+
+
+def _by_key(inputs: Any) -> dict[Any, Any]:
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    return dict(enumerate(inputs if isinstance(inputs, tuple | list) else [inputs]))
+
+
+def _like(example: Any, item: Any) -> Any:
+    values = _by_key(example)
+    given = item if isinstance(item, Mapping) else dict(zip(values, _by_key(item).values(), strict=False))
+    for key, value in values.items():
+        if isinstance(value, Tensor):
+            if not isinstance(given.get(key), Tensor):
+                raise HemmError(f"A calibration item lacks the tensor {key!r}. Give items like the example.")
+            # The items of a `Dataset` have no batch dimension.
+            values[key] = given[key].unsqueeze(0) if given[key].ndim == value.ndim - 1 else given[key]
+    return values if isinstance(example, Mapping) else tuple(values.values())

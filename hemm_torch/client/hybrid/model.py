@@ -1,0 +1,202 @@
+"""`hybrid`, from top to bottom."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from hemm_torch.backends.simulate import Simulator
+from hemm_torch.client.client import Client
+from hemm_torch.client.hybrid.calls import calibration_items, call_with, fresh, record_calls
+from hemm_torch.client.hybrid.keys import clients_for
+from hemm_torch.client.hybrid.probes import agree, tensors_in
+from hemm_torch.client.hybrid.remote import Channel, RemoteLayer, Server
+from hemm_torch.client.hybrid.report import Report, Traffic
+from hemm_torch.client.hybrid.selection import replace_layers, select_layers
+from hemm_torch.client.hybrid.server import ServerModel, convert_layers
+from hemm_torch.compiler.convert import convert
+from hemm_torch.compiler.spec import Spec
+from hemm_torch.errors import HemmError
+from hemm_torch.nn.registry import copied
+from hemm_torch.observation import observed
+
+
+class HybridModel(nn.Module):
+    """Takes and returns plain tensors. The net's own methods and attributes, such as `generate`, are reachable here.
+
+    `client_model` is a copy of the net without the named layers' weights, and `server_model` answers its requests.
+    """
+
+    def __init__(self, client_model: nn.Module, server_model: Any, channels: Sequence[Channel]) -> None:
+        super().__init__()
+        self.client_model, self.server_model = client_model, server_model
+        self.training = client_model.training
+        self._channels = channels
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.client_model(*args, **kwargs)
+
+    def report(self) -> Report:
+        """What runs where, and the round trips, bytes and times since `reset_report`."""
+        return Report(
+            {channel.name: channel.traffic for channel in self._channels},
+            list(_local_layers(self.client_model)),
+            len(self._key_sizes),
+            sum(self._key_sizes),
+            min(_security(channel.client) for channel in self._channels) or None,
+        )
+
+    def reset_report(self) -> None:
+        for channel in self._channels:
+            channel.traffic = Traffic()
+
+    @cached_property
+    def _key_sizes(self) -> list[int]:
+        keys = [channel.client.public_keys for channel in self._channels]
+        return [distinct.nbytes for distinct in {key.evaluator.key_id: key for key in keys}.values()]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or "client_model" not in self._modules:
+                raise
+            return getattr(self.client_model, name)
+
+
+@observed("hybrid")
+def hybrid(
+    net: nn.Module,
+    example: Any,
+    layers: str | Iterable[str],
+    client: Client | Callable[[Spec], Client] | None = None,
+    server: Server | None = None,
+    *,
+    calibration: Any = None,
+    **options: Any,
+) -> HybridModel:
+    """A copy of `net` in which only the named layers run encrypted, each call of one in a round trip.
+
+    Args:
+        example: Inputs of the whole net: a tensor, a tuple, or a dict of keyword arguments.
+        layers: Names from `net.named_modules()`, or glob patterns of them.
+        client: A function that makes a `Client` from a spec, or one `Client` whose keys serve every layer. By default
+            layers with the same parameters share a new set of keys.
+        server: Gets each request as `server(name, encrypted_inputs)`, in place of `server_model`. If it has the
+            `specs` of a `server_model`, nothing is converted, and the named layers' weights in `net` may be anything.
+        calibration: Inputs of the whole net, from which each layer's are gathered. By default the example.
+        options: Those of `convert`. `cache_bytes` is for all layers together.
+    """
+    _check_arguments(net, client, server, options)
+    with torch.inference_mode(False), torch.no_grad():
+        client_model = _ordinary_copy(net)
+        selected = select_layers(client_model, layers)
+        examples = _first_calls(client_model, selected, example)
+        server_model: Any = server
+        if not hasattr(server, "specs"):
+            items = [example] if calibration is None else calibration_items(calibration, example)
+            server_model = _convert(client_model, selected, examples, items, options)
+        elif missing := [name for name in selected if name not in server_model.specs]:
+            raise HemmError(f"The server has no layers {missing}. Name some of {list(server_model.specs)}.")
+        remotes = _take_out(client_model, selected, example)
+
+    specs = {name: server_model.specs[name] for name in selected}
+    clients = clients_for({name: layer.spec for name, layer in specs.items()}, client or _default_client(options))
+    answer = server_model if server is None else server
+    channels = [Channel(name, layer.by_token, clients[name], answer) for name, layer in specs.items()]
+    for channel in channels:
+        remotes[channel.name].connect(channel)
+    return HybridModel(client_model, server_model, channels)
+
+
+def _check_arguments(net: object, client: object, server: object, options: Mapping[str, Any]) -> None:
+    if not isinstance(net, nn.Module):
+        raise HemmError(f"hybrid takes an nn.Module, not a {type(net).__name__}. To encrypt a function, use convert.")
+    if not (client is None or isinstance(client, Client) or callable(client)):
+        raise HemmError(f"client is a {type(client).__name__}. Give a hemm.Client, or a function that makes one.")
+    if not (server is None or callable(server)):
+        raise HemmError(f"server is a {type(server).__name__}. Give a function of a layer's name and its inputs.")
+    if unknown := [name for name in options if name not in inspect.signature(convert).parameters]:
+        raise HemmError(f"hybrid has no options {unknown}. It takes those of convert.")
+    if options.get("encrypt_weights"):
+        raise HemmError("hybrid gives the server plain weights. For encrypt_weights=True, convert the layer itself.")
+
+
+def _ordinary_copy(net: nn.Module) -> nn.Module:
+    """A copy whose layers get ordinary tensors: given a padding mask, PyTorch's encoder would nest them."""
+    copy = copied(net)
+    for module in copy.modules():
+        if isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False
+    return copy
+
+
+def _first_calls(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, Any]:
+    calls = record_calls(net, layers, [example])
+    if idle := [name for name in layers if not tensors_in(calls[name])]:
+        raise HemmError(
+            f"The example does not make the model call {idle} on a tensor. Name layers whose forward runs, such as "
+            "their parents or children, or give an example that reaches them."
+        )
+    return {name: calls[name][0] for name in layers}
+
+
+def _convert(
+    net: nn.Module,
+    layers: Mapping[str, nn.Module],
+    examples: Mapping[str, Any],
+    items: Iterable[Any],
+    options: Mapping[str, Any],
+) -> ServerModel:
+    calibrations = record_calls(net, layers, items)
+    if idle := [name for name in layers if not calibrations[name]]:
+        raise HemmError(f"The calibration never reaches {idle}. Give inputs that do, in an iterable not yet used up.")
+    return convert_layers(layers, examples, calibrations, options, generates=hasattr(net, "generate"))
+
+
+def _take_out(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, RemoteLayer]:
+    """Swaps the layers for stand-ins, and checks in the clear that the net needs nothing of them but their calls."""
+
+    def result() -> list[torch.Tensor]:
+        with torch.random.fork_rng(devices=[]):
+            return tensors_in(call_with(net, fresh(example)))
+
+    expected = result()
+    remotes = {name: RemoteLayer(name, layer, partial(call_with, layer)) for name, layer in layers.items()}
+    replace_layers(net, {layers[name]: remote for name, remote in remotes.items()})
+    try:
+        cause = None if agree(result(), expected) else "it gives another result"
+    except (AttributeError, TypeError, RuntimeError) as error:
+        cause = f"{type(error).__name__}: {error}"
+    if cause:
+        raise HemmError(
+            f"The model does not work with {list(layers)} on a server ({cause}). It must keep no state between calls, "
+            "and only call these layers. If it reads the weights of one, name the module that does."
+        )
+    kept = set(net.parameters())
+    if tied := [name for name, layer in layers.items() if not kept.isdisjoint(layer.parameters())]:
+        warnings.warn(f"{tied} share weights with layers on the client, which therefore has them too.", stacklevel=4)
+    return remotes
+
+
+def _default_client(options: Mapping[str, Any]) -> Callable[[Spec], Client]:
+    """Only the caller's own options can waive security; a server's specs cannot."""
+    security = options.get("security", 128)
+    return partial(Client, security=security, insecure=security is None or options.get("backend") == Simulator.name)
+
+
+def _security(client: Client) -> int:
+    simulated = client.public_keys.evaluator.backend.name == Simulator.name
+    return 0 if simulated else client.spec.parameters.security or 0
+
+
+def _local_layers(module: nn.Module, prefix: str = "") -> Iterator[str]:
+    for name, child in module.named_children():
+        if any(isinstance(inner, RemoteLayer) for inner in child.modules()):
+            yield from _local_layers(child, f"{prefix}{name}.")
+        else:
+            yield prefix + name

@@ -1,0 +1,89 @@
+"""What stands in a layer's place on the client."""
+
+from collections.abc import Callable
+from threading import Lock
+from time import perf_counter
+from typing import Any, NoReturn, TypeAlias
+
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from hemm_torch.client.client import Client
+from hemm_torch.client.hybrid.calls import as_inputs, call_with, positional_names
+from hemm_torch.client.hybrid.probes import as_tokens, tensors_in
+from hemm_torch.client.hybrid.report import Traffic
+from hemm_torch.errors import HemmError
+from hemm_torch.tensor.encrypted import EncryptedTensor
+
+Server: TypeAlias = Callable[[str, Any], Any]
+
+
+class Channel:
+    """One layer's round trips. Not being a module, it keeps a server in this process out of the client's weights."""
+
+    def __init__(self, name: str, by_token: bool, client: Client, server: Server) -> None:
+        self.name, self.client, self.traffic = name, client, Traffic()
+        self._by_token, self._server, self._lock = by_token, server, Lock()
+
+    def __call__(self, inputs: Any) -> Any:
+        first = tensors_in(inputs)[0]
+        if not self._by_token:
+            return tree_map_only(Tensor, lambda y: y.to(first.device), self._round_trip(inputs))
+        if len({x.shape[:-1] for x in tensors_in(inputs)}) > 1:
+            raise HemmError("Its inputs differ in their leading dimensions, as the example's did not. Expand them.")
+        results = self._round_trip(as_tokens(inputs))
+        return tree_map_only(Tensor, lambda y: y.reshape(first.shape[:-1] + y.shape[1:]).to(first.device), results)
+
+    def _round_trip(self, inputs: Any) -> Any:
+        client, start = self.client, perf_counter()
+        general = client.spec.signature is None
+        request = tree_map_only(Tensor, client.encrypt, inputs) if general else call_with(client.encrypt, inputs)
+        sent = perf_counter()
+        response = self._server(self.name, request)
+        received = perf_counter()
+        results = client.decrypt(response)
+        client_seconds = sent - start + perf_counter() - received
+        trip = Traffic(1, _nbytes(request), _nbytes(response), client_seconds, received - sent)
+        with self._lock:
+            self.traffic += trip
+        return results
+
+    def __reduce__(self) -> NoReturn:
+        raise HemmError(
+            "A hybrid model and its client_model hold secret keys, and cannot be pickled or copied. Pass on "
+            "server_model, or client_model.state_dict()."
+        )
+
+
+class RemoteLayer(nn.Module):
+    """Has a layer's settings but none of its weights, and hands each call to `run`."""
+
+    def __init__(self, name: str, layer: nn.Module, run: Callable[[Any], Any]) -> None:
+        super().__init__()
+        # A parent may read a layer's settings, and ask whether it has a bias.
+        settings = {key: x for key, x in vars(layer).items() if isinstance(x, bool | int | float | str)}
+        vars(self).update(settings | dict.fromkeys(layer._parameters))
+        self._name, self._kind, self._positional_names = name, type(layer).__name__, positional_names(layer)
+        self._run = run
+        # PyTorch's fused transformer kernels read weights and bypass layers, unless one has a hook.
+        self.register_forward_pre_hook(_keep_inputs)
+
+    def connect(self, channel: Channel) -> None:
+        self._run = channel
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._run(as_inputs(self._positional_names, args, kwargs))
+        except HemmError as error:
+            raise type(error)(f"{self._name}: {error}") from error
+
+    def extra_repr(self) -> str:
+        return self._kind
+
+
+def _keep_inputs(*_: object) -> None:
+    return None
+
+
+def _nbytes(structure: Any) -> int:
+    return sum(leaf.nbytes for leaf in tree_leaves(structure) if isinstance(leaf, EncryptedTensor))

@@ -1,0 +1,67 @@
+"""What runs where, and what that has cost so far."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+
+from hemm_torch.compiler.plan import duration, size, table
+
+
+@dataclass(frozen=True)
+class Traffic:
+    round_trips: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    client_seconds: float = 0.0
+    """Spent on encrypting and decrypting."""
+    server_seconds: float = 0.0
+    """Spent waiting for the server."""
+
+    def __add__(self, other: Traffic) -> Traffic:
+        return Traffic(*(x + y for x, y in zip(astuple(self), astuple(other), strict=True)))
+
+    def cells(self) -> list[str]:
+        sizes, times = (self.bytes_up, self.bytes_down), (self.client_seconds, self.server_seconds)
+        return [f"{self.round_trips:,}", *map(size, sizes), *map(duration, times)]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    layers: Mapping[str, Traffic]
+    """For each layer that the server runs."""
+    client_layers: list[str]
+    """The outermost modules that run wholly on the client."""
+    key_sets: int
+    key_bytes: int
+    """Of all public keys, which a server needs once."""
+    security: int | None
+    """The least over all key sets; `None` if one is insecure or simulated."""
+
+    @property
+    def total(self) -> Traffic:
+        return sum(self.layers.values(), Traffic())
+
+    def __repr__(self) -> str:
+        header = ["on the server", "round trips", "up", "down", "client", "server"]
+        rows = [[name, *traffic.cells()] for name, traffic in (*self.layers.items(), ("total", self.total))]
+        protection = f"{self.security}-bit security" if self.security else "INSECURE"
+        return (
+            f"{table([header, *rows])}\n"
+            f"On the client, in the clear: {', '.join(self._client_patterns()) or 'no other layer'}.\n"
+            f"Public keys: {size(self.key_bytes)} in {self.key_sets} set(s), {protection}."
+        )
+
+    def _client_patterns(self) -> list[str]:
+        """Numbered layers as one pattern, unless the server has some of them."""
+        remote, local = [_unnumbered(name) + "." for name in self.layers], list(map(_unnumbered, self.client_layers))
+        patterns = (
+            pattern if local.count(pattern) > 1 and not any(x.startswith(f"{pattern}.") for x in remote) else name
+            for name, pattern in zip(self.client_layers, local, strict=True)
+        )
+        return list(dict.fromkeys(patterns))
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\b\d+\b", "*", name)

@@ -1,0 +1,105 @@
+"""The server's part: each named layer, converted on the inputs that it gets inside the net."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
+
+from hemm_torch.client.hybrid.calls import call_with
+from hemm_torch.client.hybrid.probes import as_tokens, is_affine, tensors_in, treats_tokens_alike
+from hemm_torch.compiler.convert import convert
+from hemm_torch.compiler.model import EncryptedModel
+from hemm_torch.compiler.options import require_number
+from hemm_torch.compiler.spec import Spec
+from hemm_torch.errors import HemmError
+from hemm_torch.tensor.encrypted import EncryptedTensor
+
+_CACHE_BYTES = 2**32
+# Without a polynomial, room and precision cost only a few bits of the modulus. Hidden states need both: a few of their
+# values are thousands of times the others, and the errors of all layers add up.
+_AFFINE_DEFAULTS = {"margin": 8.0, "precision": 16}
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    """What a client needs to know of one layer. It holds no weights."""
+
+    spec: Spec
+    by_token: bool
+    """Whether its inputs travel as `(tokens, features)`, and so may have any leading dimensions."""
+
+
+class ServerModel(nn.Module):
+    """The named layers. It holds no keys, so it serves any number of clients."""
+
+    def __init__(self, models: Mapping[str, EncryptedModel], specs: Mapping[str, LayerSpec]) -> None:
+        super().__init__()
+        self.training = False
+        self.specs = dict(specs)
+        self.models = nn.ModuleList(models[name] for name in specs)
+
+    def __getitem__(self, name: str) -> EncryptedModel:
+        if name not in self.specs:
+            raise HemmError(f"The server has no layer {name!r}. It has {list(self.specs)}.")
+        model = self.models[list(self.specs).index(name)]
+        assert isinstance(model, EncryptedModel)
+        return model
+
+    def forward(self, name: str, inputs: Any) -> Any:
+        """Answers one request: a layer's name, and its encrypted inputs as a tensor, a tuple or a dict."""
+        model = self[name]
+        # General keys suit no plan, so under them the layer's operations run one by one.
+        if any(isinstance(leaf, EncryptedTensor) and leaf.store.general for leaf in tree_leaves(inputs)):
+            if model.network is None:
+                raise HemmError(f"A loaded server has no module for {name!r}, which general keys need. Use its spec.")
+            return call_with(model.network, inputs)
+        return model(inputs)
+
+
+def convert_layers(
+    layers: Mapping[str, nn.Module],
+    examples: Mapping[str, Any],
+    calibrations: Mapping[str, Sequence[Any]],
+    options: Mapping[str, Any],
+    *,
+    generates: bool,
+) -> ServerModel:
+    """A net that `generates` has its layers tuned for one new token in each sequence."""
+    cache_bytes = options.get("cache_bytes", _CACHE_BYTES)
+    require_number("cache_bytes", cache_bytes, 0)
+    algorithms = _algorithms_by_layer(options.get("algorithm"), list(layers))
+    models, specs = {}, {}
+    for name, layer in layers.items():
+        example, calibration = examples[name], list(calibrations[name])
+        defaults = dict(_AFFINE_DEFAULTS) if is_affine(layer, example) else {}
+        if by_token := treats_tokens_alike(layer, [example, *calibration]):
+            if generates:
+                defaults["batch_sizes"] = len(tensors_in(example)[0])
+            example, calibration = as_tokens(example), [tree_map(_joined, *as_tokens(calibration))]
+        own = {"calibration": calibration, "algorithm": algorithms[name], "cache_bytes": cache_bytes // len(layers)}
+        try:
+            models[name] = convert(layer, example, **{**defaults, **options, **own})
+        except HemmError as error:
+            raise type(error)(f"{name}: {error}") from error
+        specs[name] = LayerSpec(models[name].spec, by_token)
+    return ServerModel(models, specs)
+
+
+def _joined(*values: Any) -> Any:
+    return torch.cat(values) if isinstance(values[0], Tensor) else values[0]
+
+
+def _algorithms_by_layer(algorithm: Any, layers: Sequence[str]) -> dict[str, Any]:
+    """A mapping names the layers of the whole net, and `convert` those inside the one that it gets."""
+    if not isinstance(algorithm, Mapping):
+        return dict.fromkeys(layers, algorithm)
+    if unknown := [key for key in algorithm if not any(f"{key}.".startswith(f"{name}.") for name in layers)]:
+        raise HemmError(f"algorithm names the layers {unknown}, which do not run encrypted. These do: {layers}.")
+    return {
+        name: algorithm.get(name)
+        or {key.removeprefix(f"{name}."): forced for key, forced in algorithm.items() if key.startswith(f"{name}.")}
+        for name in layers
+    }

@@ -1,0 +1,1 @@
+"""`convert`: swap, trace, calibrate, choose parameters and plan."""
