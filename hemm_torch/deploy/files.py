@@ -1,0 +1,135 @@
+"""Models, specs, public keys and tensors, as files and as bytes. Loading runs no code from them."""
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from hemm_torch.client.client import Client
+from hemm_torch.client.hybrid.model import HybridModel
+from hemm_torch.client.hybrid.server import LayerSpec, ServerModel
+from hemm_torch.client.public_keys import PUBLIC_KEYS, PublicKeys
+from hemm_torch.compiler.model import EncryptedModel
+from hemm_torch.compiler.spec import Spec
+from hemm_torch.errors import HemmError
+from hemm_torch.storage.codec import BOOL, TEXT, Codec, fields, mapping, record
+from hemm_torch.storage.container import Sink
+from hemm_torch.storage.disk import FilePath, created, opened
+from hemm_torch.storage.document import Reader, Writer, reading
+from hemm_torch.storage.models import MODEL
+from hemm_torch.storage.specs import SPEC
+from hemm_torch.storage.tensors import read_tensors, write_tensors
+
+__all__ = ["from_bytes", "load", "save", "to_bytes", "write"]
+
+_KINDS = ("model", "spec", "keys", "tensors")
+
+
+def _layers(server: ServerModel) -> dict[str, dict[str, Any]]:
+    return {name: {"model": server[name], "by_token": layer.by_token} for name, layer in server.specs.items()}
+
+
+def _server_model(layers: dict[str, dict[str, Any]]) -> ServerModel:
+    specs = {name: LayerSpec(layer["model"].spec, layer["by_token"]) for name, layer in layers.items()}
+    return ServerModel({name: layer["model"] for name, layer in layers.items()}, specs)
+
+
+def _by_layer(codec: Codec) -> Codec:
+    return fields(layers=mapping(TEXT, codec)).through(lambda layers: {"layers": layers}, lambda data: data["layers"])
+
+
+_WHOLE = {"model": MODEL, "spec": SPEC, "keys": PUBLIC_KEYS}
+_HYBRID = {
+    "model": _by_layer(fields(model=MODEL, by_token=BOOL)).through(_layers, _server_model),
+    "spec": _by_layer(record(LayerSpec, spec=SPEC, by_token=BOOL)),
+}
+
+
+def save(obj: Any, path: FilePath) -> None:
+    """Writes a model, a spec, public keys, or tensors, which may be in tuples, lists and dicts.
+
+    A hybrid's `server_model` counts as a model, and its `specs` as a spec. The file appears whole or not at all.
+    """
+    finish = _encoded(obj)
+    with created(path) as stream:
+        finish(stream)
+
+
+def load(path: FilePath, keys: PublicKeys | Client | None = None, *, kind: str | None = None) -> Any:
+    """Reads what `save` wrote.
+
+    Args:
+        keys: For encrypted tensors, the public keys that they belong to, or their client.
+        kind: "model", "spec", "keys" or "tensors". A file of another kind is refused before it is read.
+    """
+    public_keys = _public(keys)
+    with opened(path, _accepted(kind)) as reader:
+        return _decoded(reader, public_keys)
+
+
+def write(obj: Any, stream: Sink) -> None:
+    """As `save`, to a binary stream, which need not seek."""
+    _encoded(obj)(stream)
+
+
+def to_bytes(obj: Any) -> bytes:
+    write(obj, stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def from_bytes(
+    data: bytes | bytearray | memoryview,
+    keys: PublicKeys | Client | None = None,
+    *,
+    kind: str | None = None,
+    name: str = "the message",
+) -> Any:
+    """As `load`. Errors call the bytes by `name`."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise HemmError(f"{name} is a {type(data).__name__}. Give the bytes that to_bytes returned.")
+    public_keys = _public(keys)
+    with reading(io.BytesIO(data), memoryview(data).nbytes, name, _accepted(kind)) as reader:
+        return _decoded(reader, public_keys)
+
+
+def _encoded(obj: Any) -> Callable[[Sink], None]:
+    """All refusals come before the first byte."""
+    if isinstance(obj, Client):
+        raise HemmError("A Client holds the secret key. Save client.public_keys, or call client.save_secret(path).")
+    if isinstance(obj, HybridModel):
+        raise HemmError("A hybrid model holds secret keys. Save its server_model, or server_model.specs.")
+    kind, encode = _encoder(obj)
+    document = encode(obj, writer := Writer())
+    return lambda sink: writer.write(sink, kind, document)
+
+
+def _encoder(obj: Any) -> tuple[str, Callable[[Any, Writer], Any]]:
+    for kind, whole in (("model", EncryptedModel), ("spec", Spec), ("keys", PublicKeys)):
+        if isinstance(obj, whole):
+            return kind, _WHOLE[kind].write
+    if isinstance(obj, ServerModel):
+        return "model", _HYBRID["model"].write
+    if isinstance(obj, Mapping) and obj and all(isinstance(layer, LayerSpec) for layer in obj.values()):
+        return "spec", _HYBRID["spec"].write
+    return "tensors", write_tensors
+
+
+def _decoded(reader: Reader, keys: PublicKeys | None) -> Any:
+    kind, document = reader.frames.kind, reader.document
+    if kind == "tensors":
+        general = keys is not None and keys.spec.signature is None
+        return read_tensors(document, reader, keys.evaluator if keys else None, general=general)
+    is_hybrid = kind in _HYBRID and type(document) is dict and "layers" in document
+    return (_HYBRID if is_hybrid else _WHOLE)[kind].read(document, reader)
+
+
+def _accepted(kind: str | None) -> tuple[str, ...]:
+    if kind is not None and kind not in _KINDS:
+        raise HemmError(f"There is no kind {kind!r}. Use one of {list(_KINDS)}, or None for any.")
+    return _KINDS if kind is None else (kind,)
+
+
+def _public(keys: object) -> PublicKeys | None:
+    keys = keys.public_keys if isinstance(keys, Client) else keys
+    if not isinstance(keys, PublicKeys | None):
+        raise HemmError(f"keys is a {type(keys).__name__}. Give client.public_keys, or what hemm.load made of them.")
+    return keys

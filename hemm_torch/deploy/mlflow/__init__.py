@@ -1,0 +1,12 @@
+"""What `hemm_torch.mlflow` exports."""
+
+import os
+from importlib.util import find_spec
+
+from hemm_torch.errors import HemmError
+
+if find_spec("mlflow") is None:
+    raise HemmError("hemm_torch.mlflow needs MLflow. In a clone, run: pip install '.[mlflow]'")
+
+# MLflow starts its telemetry when it is first imported.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -1,0 +1,129 @@
+"""Turns the calls that users make into entries of their models' journals."""
+
+import inspect
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from hemm_torch.client.hybrid import HybridModel
+from hemm_torch.client.hybrid.server import ServerModel
+from hemm_torch.compiler.convert import convert
+from hemm_torch.compiler.plan import Step
+from hemm_torch.compiler.spec import Spec
+from hemm_torch.deploy.mlflow import figures
+from hemm_torch.deploy.mlflow.journal import Destination, Journal
+from hemm_torch.deploy.mlflow.outbox import Outbox, failure_as_warning
+from hemm_torch.observation import Call, set_observer
+
+
+def autolog(*, disable: bool = False) -> None:
+    """Logs each conversion, key generation, encryption, encrypted call and decryption from now on.
+
+    They go to the active run, or else to a new run for each model. No key, input or decrypted value is logged.
+    """
+    set_observer(None if disable else _RECORDER.watch)
+    flush()
+
+
+def flush() -> None:
+    """Writes the latest metrics now. Otherwise they follow within two seconds, also if the program ends."""
+    _RECORDER.outbox.flush()
+
+
+class _Stopwatch:
+    """Stands in for a call's `progress`, whose own time it leaves out."""
+
+    def __init__(self, progress: Any) -> None:
+        self.times: list[tuple[Step, float]] = []
+        self.paused = 0.0
+        self._progress, self._last = progress, perf_counter()
+
+    def __call__(self, step: Step) -> None:
+        now = perf_counter()
+        self.times.append((step, now - self._last))
+        if self._progress:
+            self._progress(step)
+        self._last = perf_counter()
+        self.paused += self._last - now
+
+
+class _Recorder:
+    def __init__(self) -> None:
+        self.outbox = Outbox()
+        self._lock = threading.Lock()
+        self._by_identity: dict[int, Journal] = {}
+        self._by_fingerprint: weakref.WeakValueDictionary[str, Journal] = weakref.WeakValueDictionary()
+
+    @contextmanager
+    def watch(self, call: Call) -> Iterator[None]:
+        start, stopwatch = perf_counter(), _Stopwatch(call.kwargs.get("progress"))
+        if call.stage == "server":
+            call.kwargs["progress"] = stopwatch
+        yield
+        metrics = {f"{call.stage}/seconds": perf_counter() - start - stopwatch.paused}
+        with failure_as_warning(), self._lock:
+            if call.stage == "convert":
+                self._converted(call, metrics)
+            elif call.stage == "hybrid":
+                self._split(call.result, metrics)
+            elif call.stage == "server":
+                self._served(call, metrics | figures.step_metrics(stopwatch.times))
+            elif call.stage in ("keygen", "encrypt", "decrypt"):
+                self._journal(call.args[0].spec).write(call.stage, metrics)
+
+    def _converted(self, call: Call, metrics: dict[str, float]) -> None:
+        arguments = inspect.signature(convert).bind(*call.args, **call.kwargs)
+        arguments.apply_defaults()
+        network = arguments.args[0]
+        name = getattr(network, "__name__", type(network).__name__)
+        journal = self._open(call.result.spec, Destination(name))
+        journal.parameters |= {"convert/model": name} | figures.option_parameters(arguments.arguments)
+        journal.plan = call.result.plan
+        journal.write("convert", metrics | figures.memory_metrics())
+
+    def _split(self, model: HybridModel, metrics: dict[str, float]) -> None:
+        """The layers share a run, in which each has its name as a prefix."""
+        name = type(model.client_model).__name__
+        destination = Destination(name)
+        Journal(destination, self.outbox, {"hybrid/model": name}).write("hybrid", metrics | figures.memory_metrics())
+        server = model.server_model
+        for layer, described in server.specs.items():
+            journal = self._open(described.spec, destination)
+            journal.prefix = f"{figures.as_name(layer)}/"
+            journal.plan = server[layer].plan if isinstance(server, ServerModel) else None
+            journal.write("hybrid", {})
+
+    def _served(self, call: Call, metrics: dict[str, float]) -> None:
+        model, *args = call.args
+        if not (inputs := figures.encrypted_in([args, call.kwargs])):
+            return
+        rows = inputs[0].store.rows.number
+        metrics |= {
+            "server/rows": rows,
+            "server/seconds_per_row": metrics["server/seconds"] / rows,
+            "server/threads": torch.get_num_threads(),
+            "server/request_bytes": figures.ciphertext_bytes(inputs),
+            "server/response_bytes": figures.ciphertext_bytes(figures.encrypted_in(call.result)),
+        }
+        journal = self._journal(model.spec)
+        journal.plan = model.plan
+        journal.write("server", metrics | figures.memory_metrics())
+
+    def _journal(self, spec: Spec) -> Journal:
+        """Two models can have equal specs, so the fingerprint only serves to place a copy, such as a loaded one."""
+        journal = self._by_identity.get(id(spec)) or self._by_fingerprint.get(spec.fingerprint)
+        return journal or self._open(spec, Destination(f"spec {spec.fingerprint[:8]}"))
+
+    def _open(self, spec: Spec, destination: Destination) -> Journal:
+        journal = Journal(destination, self.outbox, figures.spec_parameters(spec))
+        self._by_identity[id(spec)] = self._by_fingerprint[spec.fingerprint] = journal
+        weakref.finalize(spec, self._by_identity.pop, id(spec), None)
+        return journal
+
+
+_RECORDER = _Recorder()

@@ -1,0 +1,85 @@
+"""Where the figures of one model go: which run, under which names and at which step."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import count
+
+import mlflow
+from mlflow.entities import Metric, Param
+
+from hemm_torch.compiler.plan import Plan
+from hemm_torch.deploy.mlflow import figures
+from hemm_torch.deploy.mlflow.outbox import Outbox, Run
+
+
+class Destination:
+    """Follows the user's active run. Without one it has a run of its own."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._own: Run | None = None
+        self._users: tuple[Run, threading.Thread] | None = None
+
+    def run(self) -> Run:
+        uri, thread = mlflow.get_tracking_uri(), threading.current_thread()
+        if active := mlflow.active_run():
+            self._users = Run(uri, active.info.run_id), thread
+            return self._users[0]
+        # A run is active only in the thread that started it, but the calls of other threads belong to it too.
+        if self._users and self._users[1] is not thread:
+            return self._users[0]
+        self._users = None
+        if self._own is None or self._own.tracking_uri != uri:
+            # It ends at once, as an open run would be in the way of the user's next. It still takes metrics.
+            with mlflow.start_run(run_name=self._name) as own:
+                self._own = Run(uri, own.info.run_id)
+        return self._own
+
+
+@dataclass
+class _Entry:
+    prefix: str
+    has_plan: bool = False
+    steps: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(eq=False)
+class Journal:
+    destination: Destination
+    outbox: Outbox
+    parameters: dict[str, object]
+    plan: Plan | None = None
+    prefix: str = ""
+    _entries: dict[Run, _Entry] = field(default_factory=dict)
+
+    def write(self, stage: str, metrics: Mapping[str, float]) -> None:
+        """Each run that a model appears in gets its parameters and its plan first."""
+        run = self.destination.run()
+        entry = self._entries.get(run) or self._entries.setdefault(run, self._introduce(run))
+        if self.plan and not entry.has_plan:
+            entry.has_plan = True
+            _log_parameters(run, entry.prefix, figures.plan_parameters(self.plan))
+            mlflow.MlflowClient(run.tracking_uri).log_text(run.run_id, f"{self.plan}\n", f"{entry.prefix}plan.txt")
+            self._send(run, entry.prefix, figures.plan_metrics(self.plan), 0)
+        self._send(run, entry.prefix, metrics, entry.steps[stage])
+        entry.steps[stage] += 1
+
+    def _introduce(self, run: Run) -> _Entry:
+        # A parameter cannot change, so each further model of a run gets names of its own.
+        taken = mlflow.MlflowClient(run.tracking_uri).get_run(run.run_id).data.params
+        prefixes = (f"model{number}/" * (number > 1) + self.prefix for number in count(1))
+        prefix = next(x for x in prefixes if not any(x + name in taken for name in self.parameters))
+        _log_parameters(run, prefix, self.parameters)
+        return _Entry(prefix)
+
+    def _send(self, run: Run, prefix: str, metrics: Mapping[str, float], step: int) -> None:
+        now = int(time.time() * 1000)
+        self.outbox.add(run, [Metric(prefix + name, float(value), now, step) for name, value in metrics.items()])
+
+
+def _log_parameters(run: Run, prefix: str, parameters: Mapping[str, object]) -> None:
+    batch = [Param(prefix + name, str(value)) for name, value in parameters.items()]
+    mlflow.MlflowClient(run.tracking_uri).log_batch(run.run_id, params=batch, synchronous=True)

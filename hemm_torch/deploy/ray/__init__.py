@@ -1,0 +1,8 @@
+"""What `hemm_torch.ray` exports."""
+
+from importlib.util import find_spec
+
+from hemm_torch.errors import HemmError
+
+if find_spec("ray") is None:
+    raise HemmError("hemm_torch.ray needs Ray. In a clone, run: pip install '.[ray]'")

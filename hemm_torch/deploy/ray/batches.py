@@ -1,0 +1,107 @@
+"""Spreads a batch over workers, in whole blocks of ciphertexts. That takes no homomorphic operation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
+from hemm_torch.compiler.arrangement import Arrangement, common_batch
+from hemm_torch.compiler.executor import Runner
+from hemm_torch.compiler.signature import Key
+from hemm_torch.deploy.ray.dispatch import Dispatch
+from hemm_torch.tensor.ciphertext_store import CiphertextStore
+from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.tensor.view import View
+
+# Ray spends milliseconds on a task. Longer ones would balance worse, and lose more with a worker.
+TASK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A tensor without its index, which can be as large as its ciphertexts and follows from that of one item."""
+
+    store: CiphertextStore
+    first: torch.Tensor
+    dtype: torch.dtype
+    origin: object
+
+    @staticmethod
+    def of(x: EncryptedTensor, arrangement: Arrangement, batch: int) -> _Part:
+        index = x.contents.index.reshape(arrangement.shape_for(batch))
+        return _Part(x.store, _items(index, arrangement, 0, 1), x.dtype, x.origin)
+
+    def rows(self, start: int, stop: int) -> _Part:
+        """`start` begins a block."""
+        (number, lanes), ciphertexts = self.store.rows, self.store.ciphertexts
+        tiles = len(ciphertexts.items) // math.ceil(number / lanes)
+        items = ciphertexts.items[start // lanes * tiles : math.ceil(stop / lanes) * tiles]
+        return self._with(replace(ciphertexts, items=items), stop - start)
+
+    @staticmethod
+    def joined(parts: Sequence[_Part]) -> _Part:
+        stores = [part.store for part in parts]
+        return parts[0]._with(Ciphertexts.join([x.ciphertexts for x in stores]), sum(x.rows.number for x in stores))
+
+    def tensor(self, arrangement: Arrangement, batch: int) -> EncryptedTensor:
+        index = self.first
+        if arrangement.row_dims:
+            offsets = torch.arange(batch) * arrangement.rows_for(1) * self.store.features
+            index = index + offsets.reshape(-1, *[1] * (index.ndim - arrangement.row_dims[0] - 1))
+        return EncryptedTensor(View(self.store, index), self.dtype, self.origin)
+
+    def _with(self, ciphertexts: Ciphertexts, rows: int) -> _Part:
+        store = replace(self.store, ciphertexts=ciphertexts, rows=self.store.rows._replace(number=rows))
+        return replace(self, store=store)
+
+
+def run_batch(executor: Runner, values: Mapping[Key, Any], dispatch: Dispatch) -> Any:
+    interface = executor.interface
+    plain = executor._plain_tensors(values)
+    batch = common_batch(interface.arrangements, {**values, **plain})
+    parts = {key: _Part.of(values[key], arrangement, batch) for key, arrangement in interface.encrypted.items()}
+    cuts, rows = _cuts(executor, values[next(iter(parts))], batch, dispatch.workers), interface.lead.rows_for(1)
+
+    def task(start: int, stop: int) -> list[Any]:
+        encrypted = {key: part.rows(start * rows, stop * rows) for key, part in parts.items()}
+        others = {key: _items(x, interface.arrangements[key], start, stop) for key, x in plain.items()}
+        return [dispatch.put((encrypted, others, stop - start))]
+
+    results = dispatch.map(_run_part, (task(*ends) for ends in pairwise(cuts)), len(cuts) - 1)
+    tensors = []
+    for output, *pieces in zip(interface.outputs, *results, strict=True):
+        tensor = _Part.joined(pieces).tensor(output.arrangement, batch)
+        tensors.append(tensor if batch > 1 or output.single_shape is None else tensor.reshape(output.single_shape))
+    return interface.assemble(tensors)
+
+
+def _run_part(executor: Runner, _: Evaluator, task: tuple[dict[Key, _Part], dict[Key, Any], int]) -> list[_Part]:
+    (parts, plain, batch), interface = task, executor.interface
+    values = plain | {key: part.tensor(interface.encrypted[key], batch) for key, part in parts.items()}
+    tensors = [leaf for leaf in tree_leaves(executor.run(values, None)) if isinstance(leaf, EncryptedTensor)]
+    return [_Part.of(x, output.arrangement, batch) for x, output in zip(tensors, interface.outputs, strict=True)]
+
+
+def _cuts(executor: Runner, x: Any, batch: int, workers: int) -> list[int]:
+    """Places in the batch where both an item and a block begin, for about as many tasks on each worker."""
+    rows, lanes = executor.interface.lead.rows_for(1), x.store.rows.lanes
+    grain = math.lcm(rows, lanes) // rows
+    least = max(arrangement.least_batch for arrangement in executor.interface.arrangements.values())
+    grain *= math.ceil(least / grain)
+    grains = max(1, batch // grain + (batch % grain >= least))
+    schedule = executor.plan.schedules[x.origin.packing]
+    seconds = sum(step.seconds for step in schedule.steps) * batch * rows / schedule.lanes
+    tasks = min(grains, workers * max(1, round(seconds / workers / TASK_SECONDS)))
+    return [grains * task // tasks * grain for task in range(tasks)] + [batch]
+
+
+def _items(tensor: torch.Tensor, arrangement: Arrangement, start: int, stop: int) -> torch.Tensor:
+    """A copy, since a view is pickled with all of its storage."""
+    return (tensor.narrow(arrangement.row_dims[0], start, stop - start) if arrangement.row_dims else tensor).clone()

@@ -1,0 +1,97 @@
+"""A model whose calls run on a Ray cluster."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import ray
+
+from hemm_torch.backends.evaluator import Evaluator
+from hemm_torch.compiler.model import EncryptedModel
+from hemm_torch.compiler.options import require_number
+from hemm_torch.compiler.product_executor import ProductExecutor
+from hemm_torch.deploy.ray.batches import run_batch
+from hemm_torch.deploy.ray.dispatch import Dispatch
+from hemm_torch.deploy.ray.parcel import Parcel
+from hemm_torch.deploy.ray.tiles import multiply_in_tiles
+from hemm_torch.deploy.ray.traffic import Traffic
+from hemm_torch.deploy.ray.worker import Reference, Setup
+from hemm_torch.errors import HemmError
+from hemm_torch.tensor.encrypted import EncryptedTensor
+
+_KEY_SETS = 4
+
+
+class DistributedModel:
+    """Takes and gives encrypted tensors, as its `model` does. `traffic` sums up its calls so far."""
+
+    def __init__(self, model: EncryptedModel, threads: int, retries: int) -> None:
+        self.model, self.traffic = model, Traffic()
+        self._threads, self._retries, self._lock = threads, retries, threading.Lock()
+        self._cluster: str | None = None
+        self._model: Reference = None
+        self._keys: dict[str, Reference] = {}
+
+    def __call__(self, *args: Any, progress: Callable[[int, int], object] | None = None, **kwargs: Any) -> Any:
+        """`progress` gets the number of tasks that are done, and of all."""
+        executor, values = self.model._executor, self.model._bind(args, kwargs)
+        if not any(isinstance(value, EncryptedTensor) for value in values.values()):
+            raise HemmError("Only encrypted inputs go to a cluster. Pass them through client.encrypt.")
+        keys, *others = (executor._checked(key, values[key])[0].evaluator for key in executor.interface.encrypted)
+        for other in [*others, *(vault.evaluator for vault in [getattr(executor, "vault", None)] if vault)]:
+            keys.require_same_keys(other)
+        workers = _workers(self._threads)
+        dispatch, start = Dispatch(self._setup(keys), keys, workers, self._retries, progress), perf_counter()
+        if isinstance(executor, ProductExecutor):
+            result = executor.run(values, None, partial(multiply_in_tiles, executor, dispatch))
+        else:
+            result = run_batch(executor, values, dispatch)
+        with self._lock:
+            self.traffic += dispatch.traffic + Traffic(driver_seconds=perf_counter() - start - dispatch.waited)
+        return result
+
+    def _setup(self, keys: Evaluator) -> Setup:
+        with self._lock:
+            # References do not outlive their cluster, and a new one has a new node.
+            if self._cluster != (cluster := ray.get_runtime_context().get_node_id()):
+                self._model = self._put(Parcel.of(self.model._executor, without=keys))
+                self._cluster, self._keys = cluster, {}
+            self._keys[keys.key_id] = self._keys.pop(keys.key_id, None) or self._put(Parcel.of(keys))
+            if len(self._keys) > _KEY_SETS:
+                del self._keys[next(iter(self._keys))]
+            return Setup(self._model, self._keys[keys.key_id], self._threads)
+
+    def _put(self, parcel: Parcel) -> Reference:
+        self.traffic += Traffic(setup_bytes=parcel.nbytes)
+        return ray.put(parcel)
+
+
+def distribute(model: EncryptedModel, *, threads: int = 1, retries: int = 3) -> DistributedModel:
+    """The model on the cluster that Ray is connected to. It and each client's public keys are sent once.
+
+    Args:
+        threads: The cores of each worker. Each holds the model and the keys, so more threads take less memory.
+        retries: How often a task is run again when its worker dies.
+    """
+    if not isinstance(model, EncryptedModel):
+        raise HemmError(f"distribute takes a model from hemm.convert, not a {type(model).__name__}.")
+    require_number("threads", threads, 1, whole=True)
+    require_number("retries", retries, 0, whole=True)
+    _workers(threads)
+    return DistributedModel(model, threads, retries)
+
+
+def _workers(threads: int) -> int:
+    """How many the cluster has room for just now."""
+    # Ray would otherwise start a cluster unasked, with its own defaults.
+    if not ray.is_initialized():
+        raise HemmError("Ray is not running. Call ray.init(address), or use `with hemm_torch.ray.local_cluster():`.")
+    cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    if not (workers := sum(count // threads for count in cpus)):
+        raise HemmError(
+            f"threads={threads}, but no machine of the cluster has more than {max(cpus, default=0)} CPUs, so the tasks "
+            "would wait forever. Ask for fewer threads, or add a machine."
+        )
+    return workers
