@@ -1,0 +1,1 @@
+"""Transformer layers on encrypted data: `python -m examples.llm_layers --help`."""

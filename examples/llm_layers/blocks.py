@@ -1,0 +1,89 @@
+"""The attention block and the feed-forward block of a pretrained BERT layer, each on an encrypted sentence."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel, AutoTokenizer, BertModel
+
+import hemm_torch as hemm
+from examples.llm_layers.sentences import SENTENCES
+from examples.mnist.inference import Costs, progress_bar
+from examples.tracking import log_results, tracked
+
+BLOCKS = ("attention", "feed-forward")
+LEAST_LENGTH = 16
+
+
+class Attention(nn.Module):
+    """Self-attention, its output projection, the residual sum and layer norm."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.attention = layer.attention
+
+    def forward(self, tokens: Tensor, is_token: Tensor) -> Any:
+        return self.attention(tokens, is_token[:, None, None])[0]
+
+
+class FeedForward(nn.Module):
+    """Two linear layers around GELU, the residual sum and layer norm."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.intermediate, self.output = layer.intermediate, layer.output
+
+    def forward(self, tokens: Tensor) -> Any:
+        return self.output(self.intermediate(tokens), tokens)
+
+
+@torch.no_grad()
+def run_blocks(checkpoint: str, sentence: str, layer: int, block: str | None, output: Path) -> None:
+    tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint)
+    net = AutoModel.from_pretrained(checkpoint, attn_implementation="sdpa")
+    if not isinstance(net, BertModel) or not 0 <= layer < len(net.encoder.layer):
+        raise hemm.HemmError(f"{checkpoint} has no BERT layer {layer}. Choose another --model or --layer.")
+
+    # The sentence comes first, and the others calibrate. All have one length; an encrypted mask hides the padding.
+    length = max(LEAST_LENGTH, len(tokenizer(sentence)["input_ids"]))
+    text = tokenizer(
+        [sentence, *SENTENCES], padding="max_length", max_length=length, truncation=True, return_tensors="pt"
+    )
+    tokens, is_token = net(**text, output_hidden_states=True).hidden_states[layer], text["attention_mask"].bool()
+    attention, feed_forward = Attention(net.encoder.layer[layer]), FeedForward(net.encoder.layer[layer])
+    work = {
+        "attention": (attention, (tokens, is_token)),
+        "feed-forward": (feed_forward, (attention(tokens, is_token),)),
+    }
+
+    for name in [block] if block else BLOCKS:
+        print(f"\nThe {name} block of layer {layer}, on {sentence!r} as {length} tokens", flush=True)
+        parameters = {"example": "bert", "model": checkpoint, "layer": layer, "block": name, "tokens": length}
+        with tracked("llm_layers", output, f"bert {name}") as store:
+            # The error stays out of the log: it is a sample of the decryption noise.
+            log_results(parameters=parameters, metrics=_run_block(*work[name]).as_metrics("run"))
+        print(f"Logged: mlflow ui --backend-store-uri {store}")
+
+
+def _run_block(block: nn.Module, inputs: tuple[Tensor, ...]) -> Costs:
+    sentence, others = tuple(x[:1] for x in inputs), tuple(x[1:] for x in inputs)
+    costs = Costs()
+    with costs.timing("convert"):
+        # The block runs once, so keeping its encoded weights would only take memory.
+        model = hemm.convert(block, tuple(x[:1] for x in others), calibration=others, cache_bytes=0)
+    print(model.plan, flush=True)
+    with costs.timing("keygen"):
+        client = hemm.Client(model.spec)
+    with costs.timing("encrypt"):
+        request = client.encrypt(*sentence)
+    with costs.timing("server"), progress_bar(len(model.plan.steps)) as advance:
+        response = model(*request, progress=advance)
+    with costs.timing("decrypt"):
+        result = client.decrypt(response)
+    costs.nbytes.update(keys=model.plan.key_bytes, request=sum(x.nbytes for x in request), response=response.nbytes)
+
+    expected = block(*sentence)
+    error, largest = (result - expected).abs().max(), expected.abs().max()
+    print(f"\nLargest error against PyTorch: {error:.2g}, or {error / largest:.2%} of the largest output\n{costs}")
+    return costs

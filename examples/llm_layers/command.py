@@ -1,0 +1,45 @@
+"""The examples' command line."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from examples.llm_layers.blocks import BLOCKS, run_blocks
+from examples.llm_layers.generation import generate_text
+from examples.llm_layers.vision import classify_digits
+from examples.mnist.options import positive
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def run_command(arguments: Sequence[str] | None = None) -> None:
+    options = vars(_parser().parse_args(arguments))
+    options["output"].mkdir(parents=True, exist_ok=True)
+    options.pop("run")(**options)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m examples.llm_layers", description="Encrypted transformer layers.")
+    examples = parser.add_subparsers(required=True, metavar="EXAMPLE")
+
+    vit = examples.add_parser("vit", help="classify encrypted digits with a vision transformer; downloads nothing")
+    vit.set_defaults(run=classify_digits)
+    vit.add_argument("--digits", dest="count", type=positive, default=16, metavar="N", help="default: 16")
+    vit.add_argument("--data", type=Path, metavar="DIR", help="take the test set from torchvision's MNIST folder")
+
+    bert = examples.add_parser("bert", help="run a pretrained attention block and feed-forward block on a sentence")
+    bert.set_defaults(run=run_blocks)
+    bert.add_argument("--model", dest="checkpoint", default=MINILM, help="a BERT model's name or folder")
+    bert.add_argument("--sentence", default="The results of your blood test will be ready on Tuesday.")
+    bert.add_argument("--layer", type=int, default=1, metavar="N", help="counted from 0 (default: 1)")
+    bert.add_argument("--block", choices=BLOCKS, help="default: both")
+
+    gpt2 = examples.add_parser("gpt2", help="generate text with the blocks' linear layers encrypted")
+    gpt2.set_defaults(run=generate_text)
+    gpt2.add_argument("--model", dest="checkpoint", default="distilbert/distilgpt2", help="a name or a folder")
+    gpt2.add_argument("--prompt", default="The secret to a good night's sleep is")
+    gpt2.add_argument("--tokens", type=positive, default=20, metavar="N", help="how many to generate (default: 20)")
+
+    for example in examples.choices.values():
+        example.add_argument("--output", type=Path, default=Path("outputs"), metavar="DIR", help="for MLflow's store")
+    return parser

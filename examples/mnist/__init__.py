@@ -1,0 +1,1 @@
+"""Classify encrypted handwritten digits: `python -m examples.mnist`."""

@@ -1,0 +1,84 @@
+"""Plaintext weights times an encrypted matrix, under an additive scheme."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from experiments.bench import JobFailedError
+from experiments.pipelines import Conversion
+from experiments.products import Shape
+from experiments.units import duration, size
+
+ALGORITHMS = {"schoolbook": "additive-schoolbook", "strassen": "additive-strassen", "cussen": "cussen"}
+INPUT_BITS = 8  # the server's work does not depend on them
+
+
+def random_matrix(rows: int, columns: int, bits: int) -> Tensor:
+    """Unsigned, as in the paper, and the same in every run. Signed weights compress better."""
+    return torch.randint(2**bits, (rows, columns), generator=torch.Generator().manual_seed(rows + columns + bits))
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call, with an exact result. The server keeps nothing between calls, so it needs no warm-up."""
+
+    server_seconds: float
+    client_seconds: float
+    request_bytes: int
+    response_bytes: int
+    key_bytes: int
+
+    @property
+    def price_cells(self) -> dict[str, str]:
+        return {
+            "Client": duration(self.client_seconds),
+            "Request": size(self.request_bytes),
+            "Response": size(self.response_bytes),
+            "Public key": f"{self.key_bytes} B",
+            "Precision": "exact",
+        }
+
+
+@dataclass(frozen=True)
+class Job:
+    shape: Shape
+    bits: int
+    algorithm: str = "cussen"
+    scheme: str = "elgamal"
+    curve: str | None = None
+
+    @cached_property
+    def weights(self) -> Tensor:
+        return random_matrix(self.shape.n, self.shape.m, self.bits)
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        return random_matrix(self.shape.p, self.shape.m, INPUT_BITS).T
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"Shape": str(self.shape), "Scheme": self.curve or self.scheme, "Algorithm": self.algorithm}
+
+    def convert(self) -> Conversion:
+        options = {"scheme": self.scheme, "curve": self.curve, "algorithm": self.algorithm}
+        return Conversion.of(self.weights.matmul, self.inputs, **options)
+
+    def run(self) -> Run:
+        print(f"Measuring {self}", file=sys.stderr)
+        pipeline, start = self.convert().with_keys(), perf_counter()
+        request, sent = pipeline.encrypt(self.inputs), perf_counter()
+        response, received = pipeline.serve(request), perf_counter()
+        result, end = pipeline.decrypt(response), perf_counter()
+        if not torch.equal(result, self.weights @ self.inputs):
+            raise JobFailedError(f"{self} does not match PyTorch")
+        assert pipeline.key_bytes
+        return Run(
+            received - sent, sent - start + end - received, request.nbytes, response.nbytes, pipeline.key_bytes()
+        )
+
+    def __str__(self) -> str:
+        return f"{self.shape}/{self.bits}-bit/{self.algorithm}/{self.curve or self.scheme}"

@@ -1,0 +1,85 @@
+"""The targets of the additive schemes."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from functools import reduce
+from time import perf_counter
+from typing import Any
+
+import phe
+import torch
+
+import hemm_torch as hemm
+from experiments.additive_tables.counts import vector_counts
+from experiments.additive_tables.jobs import Job, Run
+from experiments.additive_tables.times import AdditiveBench
+from experiments.bench import JobFailedError
+from experiments.pipelines import checked
+from experiments.products import Shape
+from experiments.units import duration, size
+from experiments.verdicts import Verdict, faster
+
+LADDER_SIDE = 128
+PAILLIER_SHAPE = Shape(128, 128, 8)
+LARGE_SHAPE = Shape.cube(256)
+PUBLISHED_LARGE_SECONDS = 140
+
+
+def counts(_: AdditiveBench) -> Iterator[Verdict]:
+    for table, kind in ((1, "multiplications"), (2, "additions")):
+        met = [count.met for count in vector_counts(kind).values()]
+        target = "at or below the paper's, within sampling noise"
+        yield Verdict(f"Table {table}, {kind}", f"{sum(met)} of {len(met)} cells", "", None, target, all(met))
+
+
+def ladder(bench: AdditiveBench) -> Iterator[Verdict]:
+    ours, theirs = (bench.on_p256(LADDER_SIDE, 8, method).server_seconds for method in ("cussen", "schoolbook"))
+    yield faster(f"{Shape.cube(LADDER_SIDE)} on P-256, server", ours, "additive-schoolbook", theirs, 8)
+
+
+def paillier(bench: AdditiveBench) -> Iterator[Verdict]:
+    """Both sides get the same ciphertexts and one thread, and must give the same ciphertexts."""
+    job = Job(PAILLIER_SHAPE, 8, scheme="paillier")
+    print(f"Measuring {job}, and phe's operators", file=sys.stderr)
+    model = job.convert().model
+    client = hemm.Client(model.spec)
+    request, encrypting = _timed(client.encrypt, job.inputs)
+    response, serving = _timed(model, request)
+    result, decrypting = _timed(client.decrypt, response)
+
+    key = client.public_keys.evaluator.keys
+    numbers = [phe.EncryptedNumber(key, number) for number in _numbers(request)]
+    products, theirs = _timed(_with_operators, job.weights.tolist(), numbers)
+    same = [product.ciphertext(be_secure=False) for product in products] == _numbers(response)
+    if not (same and torch.equal(result, job.weights @ job.inputs)):
+        raise JobFailedError(f"{job} does not match phe or PyTorch")
+    bench.runs[job] = Run(serving, encrypting + decrypting, request.nbytes, response.nbytes, client.public_keys.nbytes)
+    yield faster(f"{job.shape} on Paillier, server", serving, "phe's operators", theirs, 5)
+
+
+def large(bench: AdditiveBench) -> Iterator[Verdict]:
+    job = Job(LARGE_SHAPE, 8)
+    run = checked(job, bench.run(job, "experiments.additive_tables.runner", job.shape, job.bits), exact=True)
+    work, memory = f"{job.shape} on Ristretto255", run.peak_memory_bytes
+    yield faster(f"{work}, server", run.server_seconds, "published, on P-256", PUBLISHED_LARGE_SECONDS, 10)
+    ours = f"{size(memory)}; exact; client {duration(run.client_seconds)}"
+    yield Verdict(f"{work}, peak memory", ours, "", None, "under 1 GB", memory < 1e9)
+
+
+TARGETS = {target.__name__: target for target in (counts, ladder, paillier, large)}
+
+
+def _with_operators(weights: list[list[int]], numbers: list[phe.EncryptedNumber]) -> list[phe.EncryptedNumber]:
+    width = len(weights[0])
+    vectors = [numbers[start : start + width] for start in range(0, len(numbers), width)]
+    return [reduce(operator.add, map(operator.mul, vector, row)) for vector in vectors for row in weights]
+
+
+def _numbers(x: hemm.EncryptedTensor) -> list[int]:
+    return [int.from_bytes(x.ciphertext_bytes(position), "big") for position in range(x.ciphertext_count)]
+
+
+def _timed(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
+    start = perf_counter()
+    return function(*arguments), perf_counter() - start

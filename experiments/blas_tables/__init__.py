@@ -1,0 +1,1 @@
+"""The tables of the paper on reducing encrypted products to BLAS, and our targets for them."""

@@ -1,0 +1,167 @@
+"""Products and conversions, each measured in turns with a NumPy `dgemm` on as many threads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from experiments.measurement import Measurement, Pipeline, measure_in_turns
+from experiments.pipelines import Conversion
+from experiments.products import Shape
+from hemm_torch.backends.coefficients.ciphertext import Ciphertext
+from hemm_torch.backends.coefficients.formats import Format, SharedA
+from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind, by_block, rekeyed
+from hemm_torch.backends.coefficients.secret import Secret
+from hemm_torch.backends.coefficients.sharing import Merger
+from hemm_torch.backends.parameters import MODULUS_LIMITS
+from hemm_torch.matmul.blas.problem import Ring
+
+# The conversions run on one prime, with the room for values that a product would leave.
+_MODULUS, _SCALE = 2.0**44, 2.0**30
+_SHARING_DEGREE = 4096
+
+
+class Timing(NamedTuple):
+    run: Measurement
+    dgemm_seconds: float
+
+    @property
+    def dgemms(self) -> float:
+        return self.run.server_seconds / self.dgemm_seconds
+
+
+class Job(ABC):
+    @property
+    @abstractmethod
+    def dgemm(self) -> Shape:
+        """The plaintext product that it is compared with."""
+
+    @abstractmethod
+    def prepared(self) -> tuple[Pipeline, tuple[Tensor, ...], Tensor]:
+        """The pipeline, its operands and the true result."""
+
+    def measure(self, repeats: int) -> Timing:
+        pipeline, operands, expected = self.prepared()
+        a, b = (x.double().numpy() for x in _operands(self.dgemm))
+        in_the_clear = Pipeline(lambda _: None, lambda _: np.matmul(a, b), lambda _: expected, 0.0)
+        with threadpool_limits(torch.get_num_threads(), user_api="blas"):
+            run, baseline = measure_in_turns([pipeline, in_the_clear], lambda _: expected, [operands] * (1 + repeats))
+        return Timing(run, baseline.server_seconds)
+
+
+@dataclass(frozen=True)
+class Product(Job):
+    algorithm: str
+    shape: Shape
+    precision: int
+    both_encrypted: bool = False
+    beside: Shape | None = None
+
+    def __str__(self) -> str:
+        beside = f" beside {self.beside}" if self.beside else ""
+        return f"{'CC' if self.both_encrypted else 'CP'} {self.shape} {self.algorithm}{beside}"
+
+    @property
+    def dgemm(self) -> Shape:
+        return self.beside or self.shape
+
+    def prepared(self) -> tuple[Pipeline, tuple[Tensor, ...], Tensor]:
+        a, b = _operands(self.shape)
+        function: Callable[..., Tensor] = torch.matmul if self.both_encrypted else lambda x: x @ b
+        operands = (a, b) if self.both_encrypted else (a,)
+        conversion = Conversion.of(function, operands, algorithm=self.algorithm, precision=self.precision)
+        return conversion.with_keys(), operands, (a.double() @ b.double()).float()
+
+
+@dataclass(frozen=True)
+class Transpose(Job):
+    side: int
+    three_keys: bool = False
+
+    def __str__(self) -> str:
+        return f"transpose {self.side}x{self.side}{' on three keys' * self.three_keys}"
+
+    @property
+    def dgemm(self) -> Shape:
+        return Shape.cube(self.side)
+
+    def prepared(self) -> tuple[Pipeline, tuple[Tensor, ...], Tensor]:
+        ring, (matrix, _) = _ring(self.side), _operands(self.dgemm)
+        transposer = ring.transposer(ring.basis(_MODULUS, 1), three_keys=self.three_keys)
+        form, shape = Format(transposer.basis, _SCALE, False), (self.side, self.side)
+        return _converting(transposer.keys, transposer, (form, form), shape), (matrix,), matrix.T
+
+
+@dataclass(frozen=True)
+class Sharing(Job):
+    """Of `count` ciphertexts, beside the product of their matrix with a square one."""
+
+    count: int
+    back: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.count} ciphertexts {'from' if self.back else 'to'} shared-a"
+
+    @property
+    def dgemm(self) -> Shape:
+        return Shape(_SHARING_DEGREE, self.count, self.count)
+
+    def prepared(self) -> tuple[Pipeline, tuple[Tensor, ...], Tensor]:
+        ring = _ring(_SHARING_DEGREE)
+        basis = ring.basis(_MODULUS, 1)
+        merger, way_back = (
+            Merger(ring.extended(basis), self.count),
+            KeySpec(Kind.FAMILY, ring.extended(basis), self.count),
+        )
+        plain, shared = Format(basis, _SCALE, False), SharedA(basis, _SCALE, False, group=self.count)
+        row = _operands(self.dgemm)[0].reshape(1, -1)
+
+        def there(keys: Keys, x: Ciphertext) -> Ciphertext:
+            return merger(keys, x).map(lambda part: part[:, :, None])
+
+        def back(keys: Keys, x: Ciphertext) -> Ciphertext:
+            return rekeyed(by_block(keys[way_back]), x.map(lambda part: part[:, 0]))
+
+        if self.back:
+            return _converting((way_back,), back, (shared, plain), (1, row.numel())), (row,), row
+        return _converting(merger.keys, there, (plain, shared), (1, row.numel())), (row,), row
+
+
+def _ring(degree: int) -> Ring:
+    return Ring(degree, MODULUS_LIMITS[128][degree])
+
+
+def _operands(shape: Shape) -> tuple[Tensor, Tensor]:
+    """Uniform in [-1, 1], as in the paper."""
+    generator, (n, m, p) = torch.Generator().manual_seed(0), shape
+    return 2 * torch.rand(n, m, generator=generator) - 1, 2 * torch.rand(m, p, generator=generator) - 1
+
+
+def _converting(
+    wanted: tuple[KeySpec, ...],
+    convert: Callable[[Keys, Ciphertext], Ciphertext],
+    formats: tuple[Format, Format],
+    shape: tuple[int, int],
+) -> Pipeline:
+    start = perf_counter()
+    widest = max((key.basis for key in wanted), key=len)
+    secret = Secret(widest, [size for key in wanted for size in key.families])
+    keys = {key: key.generate(secret) for key in wanted}
+
+    def encrypt(operands: Any) -> Ciphertext:
+        return formats[0].encrypt(secret, operands[0].double().numpy())
+
+    return Pipeline(
+        encrypt=encrypt,
+        serve=lambda x: convert(keys, x),
+        decrypt=lambda x: torch.from_numpy(formats[1].decrypt(secret, x, shape)).float(),
+        setup_seconds=perf_counter() - start,
+        ciphertext_bytes=lambda x: len(x.to_bytes()),
+        key_bytes=lambda: sum(key.nbytes for key in wanted),
+    )

@@ -1,0 +1,68 @@
+"""The rows that fit in memory. Published times are for one Xeon thread, on which a 4096³ `dgemm` takes about 1.7 s."""
+
+from dataclasses import dataclass
+
+from experiments.blas_tables.jobs import Job, Product, Sharing, Transpose
+from experiments.products import Shape
+
+SQUARE = Shape.cube(4096)
+
+
+@dataclass(frozen=True)
+class Row:
+    job: Job
+    paper_seconds: float | None = None
+    paper_bits: float | None = None
+    most_dgemms: float | None = None
+    """Our target."""
+    long: bool = False
+
+
+def _with_weights(side: int, p: int) -> Product:
+    return Product("blas" if side == 4096 else "blas-shared-a", Shape(side, side, p), 13)
+
+
+def _by_transpose(side: int) -> Product:
+    return Product("blas-transpose", Shape.cube(side), 9, both_encrypted=True)
+
+
+def _by_rgsw(p: int) -> Product:
+    return Product("blas-rgsw", Shape(4096, 4096, p), 17, both_encrypted=True)
+
+
+# The seconds to shared-a and back, by the number of ciphertexts.
+_SHARING = {
+    2: (1.11e-3, 6.27e-4),
+    4: (2.83e-3, 1.03e-3),
+    64: (9.1e-2, 1.37e-2),
+    128: (0.212, 2.7e-2),
+    4096: (10.5, 0.757),
+    8192: (24.5, 1.68),
+}
+
+TABLES = {
+    "targets": [
+        Row(_with_weights(4096, 4096), 6.78, 13.4, most_dgemms=4),
+        Row(Product("blas-precomputed", SQUARE, 13), most_dgemms=2),
+        Row(_by_transpose(4096), 41.2, 9.1, most_dgemms=17),
+        Row(_by_rgsw(4096), 42.6, 17.4, most_dgemms=22),
+        Row(Product("blas", Shape(4096, 4096, 1), 13, beside=SQUARE), 0.427, 13.5, most_dgemms=0.05),
+        Row(Transpose(4096), 5.6, most_dgemms=1.2),
+    ],
+    "6": [
+        Row(Sharing(count, back), seconds, long=count > 4096)
+        for count, times in _SHARING.items()
+        for back, seconds in zip((False, True), times, strict=True)
+    ],
+    "8": [Row(Transpose(4096), 5.6), Row(Transpose(8192, three_keys=True), 25.4, long=True)],
+    "9": [
+        Row(_with_weights(4096, 1), 0.427, 13.5),
+        Row(_with_weights(4096, 64), 0.523, 13.5),
+        Row(_with_weights(4096, 4096), 6.78, 13.4),
+        Row(_with_weights(8192, 1), 1.6, 13.8, long=True),
+        Row(_with_weights(8192, 64), 2.12, 13.6, long=True),
+        Row(_with_weights(8192, 8192), 32.4, 13.7, long=True),
+    ],
+    "10": [Row(_by_transpose(4096), 41.2, 9.1)],
+    "11": [Row(_by_rgsw(1), 0.882, 17.5), Row(_by_rgsw(64), 1.44, 17.4), Row(_by_rgsw(4096), 42.6, 17.4)],
+}

@@ -1,0 +1,58 @@
+"""Measure a product on any backend, attention, a contest of the algorithms, or the cnn with encrypted weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from experiments.bench import Bench, JobFailedError
+from experiments.matmul_benchmark.contest import Contest
+from experiments.measurement import Measurement, measure_in_turns
+from experiments.pipelines import checked
+from experiments.products import MOST_REPEATS, Product, Shape, multiply
+
+
+class Workload(NamedTuple):
+    work: str
+    algorithm: str = "unforced"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"Work": self.work, "Algorithm": self.algorithm, "Backend": "native"}
+
+    def __str__(self) -> str:
+        return "/".join(self.labels.values())
+
+
+class MatmulBench(Bench):
+    def __init__(self, openfhe_python: Path, contest_shapes: Sequence[Shape]) -> None:
+        super().__init__()
+        self.contest_shapes = contest_shapes
+        self.contests: list[Contest] = []
+        self._openfhe_python = openfhe_python
+
+    def product(self, job: Product) -> Measurement:
+        python = self._openfhe_python if job.backend == "openfhe" else None
+        if python and not python.is_file():
+            raise JobFailedError(
+                f"{job} needs a Python with OpenFHE, and there is none at {python}. "
+                "`make test-openfhe` builds one, or name your own with --openfhe-python."
+            )
+        return job.measure_apart(self, python)
+
+    def in_turns(self, jobs: Sequence[Product]) -> list[Measurement]:
+        """In this process, so that a slow spell of the machine hits all alike. They share their peak memory."""
+        pipelines = [job.convert().with_keys() for job in jobs]
+        runs = measure_in_turns(pipelines, multiply, [jobs[0].operands()] * (1 + MOST_REPEATS))
+        self.measurements |= {job: checked(job, run) for job, run in zip(jobs, runs, strict=True)}
+        return runs
+
+    def encrypted_cnn(self, batch_size: int) -> Measurement:
+        return self.run(Workload(f"cnn on {batch_size} images"), f"{__package__}.weights_runner", batch_size)
+
+    def attention_scores(self, heads: int, tokens: int, head_size: int) -> Measurement:
+        job = Workload(f"{heads} heads of {tokens}x{head_size}x{tokens}", "attention")
+        return self.run(job, f"{__package__}.attention_runner", heads, tokens, head_size)
+
+    def contest(self, shape: Shape) -> Contest:
+        self.contests.append(Contest.at(shape))
+        return self.contests[-1]

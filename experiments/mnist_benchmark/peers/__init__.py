@@ -1,0 +1,1 @@
+"""Runners for other libraries. They run in an environment of their own, without hemm_torch."""

@@ -1,0 +1,41 @@
+"""Tables 7 to 14 of the bicyclic paper."""
+
+from collections.abc import Iterator
+
+from experiments.paper_tables.bench import PaperBench
+from experiments.paper_tables.published import Row, published
+from experiments.products import Shape
+from experiments.tables import price_cells
+from experiments.units import duration
+
+SOURCE = """\
+Published: Chen, Yang, Wu, Liu and Feng, "Homomorphic Matrix Operations under Bicyclic Encoding"; CKKS on SEAL, one
+thread of a Core i9-12900K. Key generation is taken out where they give its time; Algorithm 8's times in tables 9 and 11
+may still include it. Tables 9 and 10 show the faster of their two rings.
+Ours: CKKS on native, on all of PyTorch's threads. The planner picks the ring and the blocks, and for `bicyclic-block`
+either of Algorithms 5 and 6."""
+
+TITLES = {
+    "7": "small matrices",
+    "8": "small matrices, beside E2DM",
+    "9": "128 × 128",
+    "10": "256 × 256",
+    "11": "512 × 512 and 1024 × 1024",
+    "12": "one thin side",
+    "13": "a long inner side",
+    "14": "a long last side",
+}
+
+
+def server_times(table: str, bench: PaperBench) -> Iterator[Row]:
+    for row in published("bicyclic"):
+        if row["table"] == table:
+            theirs = float(row["seconds"]) - float(row["keygen_seconds"] or 0)
+            run = bench.ours(row, Shape.parse(row["shape"]))
+            cells = {"Method": row["method"], "Shape": row["shape"], "Their ring": row["ring_degree"]}
+            cells |= {"Published": duration(theirs), "Our algorithm": row["algorithm"]}
+            if isinstance(run, str):
+                yield cells | {"Server": run}
+            else:
+                ratio = f"{theirs / run.server_seconds:.1f}×"
+                yield cells | {"Server": duration(run.server_seconds), "Theirs over ours": ratio} | price_cells(run)

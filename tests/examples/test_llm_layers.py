@@ -1,0 +1,82 @@
+"""The transformer examples, on small local models in place of the pretrained ones."""
+
+import re
+
+import pytest
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import BertConfig, BertModel, GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+import hemm_torch as hemm
+from examples.llm_layers import blocks, generation
+from examples.llm_layers.command import run_command
+from examples.llm_layers.sentences import SENTENCES
+from models import load
+from models.digits import agreement, bundled_digits
+from models.range_penalty import RangePenalty
+
+WORDS = ["<pad>", "<unknown>", *sorted({word for sentence in SENTENCES for word in sentence.split()})]
+
+
+@pytest.fixture
+def logged(monkeypatch, mlflow_store):
+    """What the examples add to their runs."""
+    runs = []
+    for example in (blocks, generation):
+        monkeypatch.setattr(example, "log_results", lambda *_, **run: runs.append(run))
+    return runs
+
+
+def saved(net, folder):
+    words = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, unk_token="<unknown>"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>", eos_token="<pad>").save_pretrained(folder)
+    net.save_pretrained(folder)
+    return ["--model", str(folder), "--output", str(folder)]
+
+
+def test_generation_gives_pytorchs_tokens(tmp_path, capsys, logged):
+    config = GPT2Config(n_embd=8, n_layer=1, n_head=2, vocab_size=len(WORDS), bos_token_id=0, eos_token_id=0)
+    run_command(["gpt2", "--tokens", "3", *saved(GPT2LMHeadModel(config), tmp_path)])
+    assert "3 of 3 tokens" in capsys.readouterr().out
+    (run,) = logged
+    assert run["metrics"]["round_trips"] == 12
+    assert run["parameters"]["security"] >= 128
+    assert "sleep" not in str(run)
+
+
+def test_bert_blocks_match_pytorch(tmp_path, capsys, logged, monkeypatch):
+    convert, client = hemm.convert, hemm.Client
+    monkeypatch.setattr(hemm, "convert", lambda *args, **options: convert(*args, **options, security=None))
+    monkeypatch.setattr(hemm, "Client", lambda spec: client(spec, insecure=True))
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    arguments = ["bert", *saved(BertModel(BertConfig(vocab_size=len(WORDS), **sizes)), tmp_path)]
+    with pytest.raises(hemm.HemmError, match="no BERT layer 1"):
+        run_command(arguments)
+    run_command([*arguments, "--layer", "0"])
+    errors = re.findall(r"or ([\d.]+)% of the largest", capsys.readouterr().out)
+    assert [run["parameters"]["block"] for run in logged] == ["attention", "feed-forward"]
+    assert max(map(float, errors)) < 2
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return bundled_digits()
+
+
+@torch.no_grad()
+def test_the_vision_transformer_is_accurate_and_shallow(digits):
+    net, images = load("vit"), digits.images[:100]
+    assert agreement(net(digits.images).argmax(1), digits.labels) >= 0.95
+    model = hemm.convert(net, images[:1], calibration=digits.images[-200:], security=None)
+    assert model.plan.parameters.depth <= 36
+    assert agreement(model.emulate(images).argmax(1), net(images).argmax(1)) >= 0.99
+
+
+def test_the_penalty_grows_with_the_ranges(digits):
+    net, images = load("vit"), digits.images[:32]
+    penalty = RangePenalty(net)
+    net(images)
+    assert penalty.collect() < 0.01
+    net(3 * images)
+    assert penalty.collect() > 0.1
