@@ -65,5 +65,5 @@ $(OPENFHE_BIN)/uv:
 
 $(OPENFHE_VENV)/.dependencies-installed: pyproject.toml | $(OPENFHE_BIN)/uv
 	$(OPENFHE_BIN)/uv pip install --python $(OPENFHE_BIN)/python --requirements pyproject.toml \
-		--extra openfhe --extra transformers hypothesis pytest pytest-xdist
+		--extra openfhe --extra server --extra transformers hypothesis pytest pytest-xdist
 	touch $@
