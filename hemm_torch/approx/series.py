@@ -12,6 +12,7 @@ from numpy.polynomial import chebyshev
 from hemm_torch.backends.sparse import Floats
 
 _OVERSAMPLING = 8
+_VALUES_IN_CACHE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +73,14 @@ class Series:
         return float(chebyshev.chebval(0.0, self.coefficients))
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        """Clenshaw's recurrence, which is differentiable."""
+        """Differentiable. Without a gradient it goes piece by piece, so that each step finds its values in cache."""
+        if x.requires_grad or x.numel() <= _VALUES_IN_CACHE:
+            return self._clenshaw(x)
+        return torch.cat([self._clenshaw(piece) for piece in x.flatten().split(_VALUES_IN_CACHE)]).reshape(x.shape)
+
+    def _clenshaw(self, x: torch.Tensor) -> torch.Tensor:
         twice = (x - self.centre) * (2 / self.radius)
         current, previous = torch.zeros_like(twice), torch.zeros_like(twice)
         for coefficient in self.coefficients[:0:-1].tolist():
-            current, previous = torch.addcmul(coefficient - previous, twice, current), current
+            current, previous = torch.rsub(previous, coefficient).addcmul_(twice, current), current
         return twice / 2 * current - previous + float(self.coefficients[0])
