@@ -1,4 +1,4 @@
-"""The attention block and the feed-forward block of a pretrained BERT layer, each on an encrypted sentence."""
+"""A pretrained BERT layer, or one of its two blocks, on an encrypted sentence."""
 
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, BertModel
 
 import hemm_torch as hemm
+from examples.llm_layers.round_trip import round_trip
 from examples.llm_layers.sentences import SENTENCES
-from examples.mnist.inference import Costs, progress_bar
+from examples.mnist.inference import Costs
 from examples.tracking import log_results, tracked
 
-BLOCKS = ("attention", "feed-forward")
+BLOCKS = ("attention", "feed-forward", "whole")
 LEAST_LENGTH = 16
 
 
@@ -38,6 +39,17 @@ class FeedForward(nn.Module):
         return self.output(self.intermediate(tokens), tokens)
 
 
+class Whole(nn.Module):
+    """Both blocks, which are too deep for any ring without bootstraps."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, tokens: Tensor, is_token: Tensor) -> Any:
+        return self.layer(tokens, is_token[:, None, None])
+
+
 @torch.no_grad()
 def run_blocks(checkpoint: str, sentence: str, layer: int, block: str | None, output: Path) -> None:
     tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint)
@@ -55,6 +67,7 @@ def run_blocks(checkpoint: str, sentence: str, layer: int, block: str | None, ou
     work = {
         "attention": (attention, (tokens, is_token)),
         "feed-forward": (feed_forward, (attention(tokens, is_token),)),
+        "whole": (Whole(net.encoder.layer[layer]), (tokens, is_token)),
     }
 
     for name in [block] if block else BLOCKS:
@@ -75,13 +88,8 @@ def _run_block(block: nn.Module, inputs: tuple[Tensor, ...]) -> Costs:
     print(model.plan, flush=True)
     with costs.timing("keygen"):
         client = hemm.Client(model.spec)
-    with costs.timing("encrypt"):
-        request = client.encrypt(*sentence)
-    with costs.timing("server"), progress_bar(len(model.plan.steps)) as advance:
-        response = model(*request, progress=advance)
-    with costs.timing("decrypt"):
-        result = client.decrypt(response)
-    costs.nbytes.update(keys=model.plan.key_bytes, request=sum(x.nbytes for x in request), response=response.nbytes)
+    costs.nbytes.update(keys=model.plan.key_bytes)
+    result = round_trip(model, client, sentence, costs)
 
     expected = block(*sentence)
     error, largest = (result - expected).abs().max(), expected.abs().max()

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from examples.llm_layers.blocks import BLOCKS, run_blocks
 from examples.llm_layers.generation import generate_text
+from examples.llm_layers.sentiment import DISTILBERT, LENGTH, classify_sentences
 from examples.llm_layers.vision import classify_digits
 from examples.mnist.options import positive
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+REVIEW = "It starts slowly, but by the end I did not want it to stop."
 
 
 def run_command(arguments: Sequence[str] | None = None) -> None:
@@ -27,12 +29,18 @@ def _parser() -> argparse.ArgumentParser:
     vit.add_argument("--digits", dest="count", type=positive, default=16, metavar="N", help="default: 16")
     vit.add_argument("--data", type=Path, metavar="DIR", help="take the test set from torchvision's MNIST folder")
 
-    bert = examples.add_parser("bert", help="run a pretrained attention block and feed-forward block on a sentence")
+    bert = examples.add_parser("bert", help="run a pretrained encoder layer, and each of its blocks, on a sentence")
     bert.set_defaults(run=run_blocks)
     bert.add_argument("--model", dest="checkpoint", default=MINILM, help="a BERT model's name or folder")
     bert.add_argument("--sentence", default="The results of your blood test will be ready on Tuesday.")
     bert.add_argument("--layer", type=int, default=1, metavar="N", help="counted from 0 (default: 1)")
-    bert.add_argument("--block", choices=BLOCKS, help="default: both")
+    bert.add_argument("--block", choices=BLOCKS, help="default: all three")
+
+    distilbert = examples.add_parser("distilbert", help="classify a sentence with a whole encrypted DistilBERT")
+    distilbert.set_defaults(run=classify_sentences)
+    distilbert.add_argument("sentences", nargs="*", default=[REVIEW], help=f"of up to {LENGTH} tokens each")
+    distilbert.add_argument("--model", dest="checkpoint", default=DISTILBERT, help="a name or a folder")
+    distilbert.add_argument("--converted", type=Path, metavar="FILE", help="keeps the converted model for later runs")
 
     gpt2 = examples.add_parser("gpt2", help="generate text with the blocks' linear layers encrypted")
     gpt2.set_defaults(run=generate_text)

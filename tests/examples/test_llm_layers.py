@@ -5,10 +5,18 @@ import re
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import BertConfig, BertModel, GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from transformers import (
+    BertConfig,
+    BertModel,
+    DistilBertConfig,
+    DistilBertForSequenceClassification,
+    GPT2Config,
+    GPT2LMHeadModel,
+    PreTrainedTokenizerFast,
+)
 
 import hemm_torch as hemm
-from examples.llm_layers import blocks, generation
+from examples.llm_layers import blocks, generation, sentiment
 from examples.llm_layers.command import run_command
 from examples.llm_layers.sentences import SENTENCES
 from models import load
@@ -22,7 +30,7 @@ WORDS = ["<pad>", "<unknown>", *sorted({word for sentence in SENTENCES for word 
 def logged(monkeypatch, mlflow_store):
     """What the examples add to their runs."""
     runs = []
-    for example in (blocks, generation):
+    for example in (blocks, generation, sentiment):
         monkeypatch.setattr(example, "log_results", lambda *_, **run: runs.append(run))
     return runs
 
@@ -45,17 +53,37 @@ def test_generation_gives_pytorchs_tokens(tmp_path, capsys, logged):
     assert "sleep" not in str(run)
 
 
-def test_bert_blocks_match_pytorch(tmp_path, capsys, logged, monkeypatch):
+@pytest.fixture
+def small_rings(monkeypatch):
     convert, client = hemm.convert, hemm.Client
     monkeypatch.setattr(hemm, "convert", lambda *args, **options: convert(*args, **options, security=None))
     monkeypatch.setattr(hemm, "Client", lambda spec: client(spec, insecure=True))
+
+
+@pytest.mark.usefixtures("small_rings")
+def test_a_whole_distilbert_matches_pytorch(tmp_path, capsys, logged, monkeypatch):
+    monkeypatch.setattr(sentiment, "LENGTH", 4)
+    config = DistilBertConfig(vocab_size=len(WORDS), dim=8, n_layers=2, n_heads=1, hidden_dim=8, initializer_range=0.3)
+    options = [*saved(DistilBertForSequenceClassification(config), tmp_path), "--converted", str(tmp_path / "model")]
+    with pytest.raises(hemm.HemmError, match="more than 4 tokens"):
+        run_command(["distilbert", "The soup arrived far too cold.", *options])
+    run_command(["distilbert", "Thank you.", "The soup arrived cold.", *options])
+    printed = capsys.readouterr().out
+    assert "class on 2 of 2" in printed
+    assert max(map(float, re.findall(r"error of a logit: (\S+)", printed))) < 0.1
+    assert any(step.bootstraps for step in hemm.load(tmp_path / "model").plan.steps)
+    assert "soup" not in str(logged)
+
+
+@pytest.mark.usefixtures("small_rings")
+def test_bert_blocks_match_pytorch(tmp_path, capsys, logged):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
     arguments = ["bert", *saved(BertModel(BertConfig(vocab_size=len(WORDS), **sizes)), tmp_path)]
     with pytest.raises(hemm.HemmError, match="no BERT layer 1"):
         run_command(arguments)
     run_command([*arguments, "--layer", "0"])
     errors = re.findall(r"or ([\d.]+)% of the largest", capsys.readouterr().out)
-    assert [run["parameters"]["block"] for run in logged] == ["attention", "feed-forward"]
+    assert [run["parameters"]["block"] for run in logged] == ["attention", "feed-forward", "whole"]
     assert max(map(float, errors)) < 2
 
 
