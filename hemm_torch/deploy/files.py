@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.model import HybridModel
@@ -66,6 +66,14 @@ def load(path: FilePath, keys: PublicKeys | Client | None = None, *, kind: str |
         return _decoded(reader, public_keys)
 
 
+def read(stream: BinaryIO, keys: PublicKeys | Client | None = None, *, kind: str | None = None, name: str) -> Any:
+    """As `load`, from all of a stream that can seek. Errors call it by `name`."""
+    public_keys, size = _public(keys), stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    with reading(stream, size, name, _accepted(kind)) as reader:
+        return _decoded(reader, public_keys)
+
+
 def write(obj: Any, stream: Sink) -> None:
     """As `save`, to a binary stream, which need not seek."""
     _encoded(obj)(stream)
@@ -86,9 +94,7 @@ def from_bytes(
     """As `load`. Errors call the bytes by `name`."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise HemmError(f"{name} is a {type(data).__name__}. Give the bytes that to_bytes returned.")
-    public_keys = _public(keys)
-    with reading(io.BytesIO(data), memoryview(data).nbytes, name, _accepted(kind)) as reader:
-        return _decoded(reader, public_keys)
+    return read(io.BytesIO(data), keys, kind=kind, name=name)
 
 
 def _encoded(obj: Any) -> Callable[[Sink], None]:

@@ -1,0 +1,5 @@
+"""A model behind HTTP, and its clients. Only a running server imports the `server` extra."""
+
+from hemm_torch.deploy.http.server import serve, serving
+
+__all__ = ["serve", "serving"]

@@ -1,0 +1,110 @@
+"""`serve` and `serving`, which put a server's parts together."""
+
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import fields
+from importlib.util import find_spec
+from typing import Any
+
+from hemm_torch.client.hybrid.server import ServerModel
+from hemm_torch.compiler.model import EncryptedModel
+from hemm_torch.deploy import files
+from hemm_torch.deploy.http.protocol import is_loopback, require_secure
+from hemm_torch.deploy.http.service import Service, models_of
+from hemm_torch.deploy.http.settings import Settings
+from hemm_torch.deploy.http.workers import Pool, Worker
+from hemm_torch.errors import HemmError
+from hemm_torch.storage.disk import FilePath
+
+
+def serve(
+    model: EncryptedModel | ServerModel,
+    *,
+    host: str = Settings.host,
+    port: int = Settings.port,
+    token: str | None = None,
+    certificate: FilePath | None = None,
+    private_key: FilePath | None = None,
+    key_directory: FilePath | None = None,
+    workers: int = Settings.workers,
+    max_request_bytes: int = Settings.max_request_bytes,
+    max_queued: int = Settings.max_queued,
+    max_key_store_bytes: int = Settings.max_key_store_bytes,
+    max_key_memory_bytes: int = Settings.max_key_memory_bytes,
+    ready: Callable[[str], object] | None = None,
+) -> None:
+    """Serves a converted model, or a hybrid's `server_model`, until SIGINT or SIGTERM.
+
+    Args:
+        port: 0 takes any that is free.
+        token: What clients must send as their bearer token.
+        certificate: A PEM file, which turns TLS on. `private_key` is its key, if the file does not hold that too.
+        key_directory: Keeps clients' public keys across restarts. By default they go to a temporary folder.
+        workers: Processes that compute, each with a copy of the model and a share of `torch.get_num_threads()`.
+        max_request_bytes: Of the inputs of one call.
+        max_queued: Requests that are arriving, waiting or running. Further ones are refused.
+        max_key_store_bytes: Of all keys on disk.
+        max_key_memory_bytes: Of the keys that each worker keeps loaded, by the size of their files.
+        ready: Gets the URL once the server answers. By default it is printed.
+    """
+    given = locals()
+    options = {option.name: given[option.name] for option in fields(Settings)}
+    with suppress(KeyboardInterrupt), _sigterm_as_interrupt(), serving(model, **options) as url:
+        (ready or _announce)(url)
+        while True:
+            time.sleep(1)
+
+
+@contextmanager
+def serving(model: EncryptedModel | ServerModel, **options: Any) -> Iterator[str]:
+    """As `serve`, in the background of a `with` block, which gets the URL. By default it takes any free port."""
+    if unknown := options.keys() - {option.name for option in fields(Settings)}:
+        raise HemmError(f"serving has no options {sorted(unknown)}. It takes those of serve, but for ready.")
+    settings = Settings(**{"port": 0, **options})
+    _require_servable(model)
+    from hemm_torch.deploy.http.app import create_app
+    from hemm_torch.deploy.http.key_store import opened_store
+    from hemm_torch.deploy.http.listener import bound_socket, listening
+
+    if not is_loopback(settings.host) and not (settings.token and settings.certificate):
+        warnings.warn(f"Others may reach {settings.host}. Give both a token and a certificate.", stacklevel=3)
+    spec = files.to_bytes(model.specs if isinstance(model, ServerModel) else model.spec)
+    with ExitStack() as stack:
+        listener = stack.enter_context(bound_socket(settings))
+        store = stack.enter_context(opened_store(settings.key_directory, settings.max_key_store_bytes))
+        workers = [Worker(model, settings) for _ in range(settings.workers)]
+        for worker in workers:
+            stack.callback(worker.stop)
+            worker.start()
+        # A file of keys holds their spec too, and the prediction is not exact.
+        largest = 2 * (workers[0].call(Service.predicted_key_bytes) + len(spec)) + 2**20
+        app = create_app(spec, min(largest, settings.max_key_store_bytes), settings, store, Pool(workers))
+        yield stack.enter_context(listening(app, listener, settings))
+
+
+def _require_servable(model: object) -> None:
+    if not isinstance(model, EncryptedModel | ServerModel):
+        raise HemmError(
+            f"A {type(model).__name__} cannot be served. Give what hemm.convert returned, or a hybrid's server_model."
+        )
+    for part in models_of(model).values():
+        require_secure(part.spec.backend, part.spec.parameters)
+    if not all(map(find_spec, ("fastapi", "uvicorn"))):
+        raise HemmError("A server needs FastAPI and uvicorn. In a clone, run: pip install '.[server]'")
+
+
+def _announce(url: str) -> None:
+    print(f"Serving on {url}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        yield

@@ -1,0 +1,100 @@
+"""What a worker does: it checks keys and runs the model, from file to file."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from torch.utils._pytree import tree_leaves
+
+from hemm_torch.backends.native import NativeBackend
+from hemm_torch.backends.registry import open_backend
+from hemm_torch.backends.seal_native import SealNativeBackend
+from hemm_torch.client.hybrid.server import ServerModel
+from hemm_torch.client.public_keys import PublicKeys
+from hemm_torch.compiler.admission import keys_serve
+from hemm_torch.compiler.model import EncryptedModel
+from hemm_torch.compiler.spec import Spec
+from hemm_torch.deploy import files
+from hemm_torch.deploy.http.protocol import Refusal, missing_keys
+from hemm_torch.errors import HemmError
+from hemm_torch.tensor.encrypted import EncryptedTensor
+
+_NATIVE = (NativeBackend.name, SealNativeBackend.name)
+
+
+def models_of(model: EncryptedModel | ServerModel) -> Mapping[str | None, EncryptedModel]:
+    """By the name of the layer, which a whole model lacks."""
+    if isinstance(model, ServerModel):
+        return {name: model[name] for name in model.specs}
+    return {None: model}
+
+
+class Service:
+    def __init__(self, model: EncryptedModel | ServerModel, max_key_bytes: int) -> None:
+        self._models, self._max_key_bytes = models_of(model), max_key_bytes
+        self._keys: OrderedDict[str, tuple[PublicKeys, int]] = OrderedDict()
+
+    def predicted_key_bytes(self) -> int:
+        """Of one set that served every layer, made by the backend whose keys are the largest."""
+        specs = [model.spec for model in self._models.values()]
+        return sum(max(_key_bytes(name, spec) for name in _backends(spec)) for spec in specs)
+
+    def check_keys(self, digest: str, path: Path) -> None:
+        self._load_keys(digest, path)
+
+    def run(self, digest: str, keys_path: Path, layer: str | None, path: Path) -> None:
+        """Replaces the request in `path` with its answer."""
+        if layer not in self._models:
+            wanted = "no layer, as this model is whole" if None in self._models else f"one of {list(self._models)}"
+            raise Refusal(HTTPStatus.BAD_REQUEST, f"The server has no layer {layer!r:.200}. Name {wanted}.")
+        with path.open("rb") as body:
+            inputs = files.read(body, self._stored_keys(digest, keys_path), kind="tensors", name="The request")
+        if not any(isinstance(leaf, EncryptedTensor) for leaf in tree_leaves(inputs)):
+            raise HemmError("The inputs are not encrypted. Pass them through client.encrypt.")
+        outputs: Any = self._models[layer](inputs)
+        with path.open("wb") as stream:
+            files.write(outputs, stream)
+
+    def _stored_keys(self, digest: str, path: Path) -> PublicKeys:
+        if digest in self._keys:
+            self._keys.move_to_end(digest)
+            return self._keys[digest][0]
+        try:
+            return self._load_keys(digest, path)
+        except (HemmError, FileNotFoundError):  # damaged on disk, or left by another model
+            raise missing_keys() from None
+
+    def _load_keys(self, digest: str, path: Path) -> PublicKeys:
+        size = path.stat().st_size
+        while self._keys and sum(held for _, held in self._keys.values()) + size > self._max_key_bytes:
+            self._keys.popitem(last=False)
+        with path.open("rb") as stream:
+            keys: PublicKeys = files.read(stream, kind="keys", name="The upload")
+        self._require_suitable(keys)
+        self._keys[digest] = keys, size
+        return keys
+
+    def _require_suitable(self, keys: PublicKeys) -> None:
+        evaluator = keys.evaluator
+        served = [model for model in self._models.values() if keys_serve(evaluator, model.spec)]
+        if not served:
+            raise HemmError("These keys are for another model. Make a client from this server's spec.")
+        if evaluator.backend.name not in (allowed := _backends(served[0].spec)):
+            raise HemmError(f"These keys are of the {evaluator.backend.name} backend. Make them with one of {allowed}.")
+        vault = getattr(served[0]._executor, "vault", None)
+        if vault and vault.evaluator.key_id != evaluator.key_id:
+            raise HemmError("This model's weights are encrypted under other keys. Pass their owner as client=.")
+
+
+def _backends(spec: Spec) -> list[str]:
+    """Those whose keys leave the server on the kernels that the plan was made for."""
+    interchangeable = spec.backend in _NATIVE and type(spec) is Spec and spec.parameters.scheme == "ckks"
+    if interchangeable and SealNativeBackend.traits.admits(spec.parameters):
+        return list(_NATIVE)
+    return [spec.backend]
+
+
+def _key_bytes(backend: str, spec: Spec) -> int:
+    return open_backend(backend, spec.parameters).key_size(spec.keys)

@@ -1,0 +1,37 @@
+"""A server's options, and their defaults."""
+
+from dataclasses import dataclass, field
+
+from hemm_torch.compiler.options import require_number
+from hemm_torch.deploy.http.protocol import require_token
+from hemm_torch.errors import HemmError
+from hemm_torch.storage.disk import FilePath
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`serve` says what each means."""
+
+    host: str = "127.0.0.1"
+    port: int = 8000
+    token: str | None = field(default=None, repr=False)
+    certificate: FilePath | None = None
+    private_key: FilePath | None = None
+    key_directory: FilePath | None = None
+    workers: int = 1
+    max_request_bytes: int = 2**30
+    max_queued: int = 32
+    max_key_store_bytes: int = 2**34
+    max_key_memory_bytes: int = 2**30
+
+    def __post_init__(self) -> None:
+        for name in ("workers", "max_request_bytes", "max_queued", "max_key_store_bytes", "max_key_memory_bytes"):
+            require_number(name, getattr(self, name), 1, whole=True)
+        require_token(self.token)
+        # An empty host would mean every interface.
+        if not isinstance(self.host, str) or not self.host:
+            raise HemmError(f"host is {self.host!r}. Give an address, such as '127.0.0.1'.")
+        if type(self.port) is not int or not 0 <= self.port < 2**16:
+            raise HemmError(f"port is {self.port!r}. Give one from 1 to 65535, or 0 for any that is free.")
+        if self.private_key is not None and self.certificate is None:
+            raise HemmError("private_key is given without its certificate. Give both for TLS, or neither.")
