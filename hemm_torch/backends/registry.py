@@ -28,6 +28,7 @@ _BACKENDS: dict[str, tuple[type[Backend], ...]] = {
     "elgamal": (ElGamalBackend,),
     "paillier": (PaillierBackend,),
 }
+SCHEMES = list(_BACKENDS)
 NAMES = list(dict.fromkeys(kind.name for kinds in _BACKENDS.values() for kind in kinds))
 
 
@@ -43,6 +44,10 @@ def backend_type(name: str, scheme: str = "ckks") -> type[Backend]:
     if kind.name == OpenFheBackend.name:
         library()  # It raises if OpenFHE cannot be imported.
     return kind
+
+
+def names_for(scheme: str) -> list[str]:
+    return [kind.name for kind in _BACKENDS[scheme]]
 
 
 def client_backend(wanted: str | None, planned: str, scheme: str) -> str:

@@ -55,6 +55,16 @@ def created(path: FilePath, *, secret: bool = False, overwrite: bool = True) -> 
         ) from error
 
 
+def require_writable(path: FilePath, *, secret: bool = False, overwrite: bool = True) -> None:
+    """What `created` would refuse, ahead of the work whose result it is to take."""
+    name = _as_path(path)
+    target = Path(os.path.realpath(name))
+    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK | os.X_OK)):
+        raise FileError(f"{name} cannot be written: its folder is missing or closed. Check the folder and its rights.")
+    if target.exists():
+        _require_replaceable(name, target, secret=secret, overwrite=overwrite)
+
+
 def _require_replaceable(name: Path, target: Path, *, secret: bool, overwrite: bool) -> None:
     if not target.is_file():
         raise FileError(f"{name} is not a regular file. Give the path of one.")
