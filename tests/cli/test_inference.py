@@ -1,7 +1,6 @@
 import io
-import os
+import re
 import runpy
-import subprocess
 import sys
 import threading
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ from safetensors.torch import load_file, save_file, save_model
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.deploy.cli import progress
+from hemm_torch.deploy.cli import main, progress
 from tests.cli.support import OUTPUTS, save
 from tests.support import HAS_OPENFHE, assert_matches, needs_openfhe
 
@@ -169,6 +168,15 @@ def test_a_registered_model(shell, networks):
     assert "cannot be fetched" in shell.error("plan models:/from-the-shell/2")
 
 
+def test_the_manuals_commands(shell):
+    page = (ROOT / "docs" / "command-line.md").read_text(encoding="utf-8")
+    code, script = (re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "sh"))
+    exec(code, scope := {})
+    for line in re.findall(r"^hemm-torch (.*)", script.replace("\\\n", ""), re.MULTILINE):
+        assert shell(line)[0] == 0
+    assert_matches(read("y.npy"), scope["net"](read("x.npy")), 0.03)
+
+
 def test_explain(shell):
     found, wanted = shell.report("explain 4 8 2 --plain right"), hemm.explain(4, 8, 2, plain="right")
     assert found["chosen"] == wanted.chosen
@@ -205,10 +213,10 @@ def test_a_terminal_sees_progress_during_a_step(monkeypatch):
         assert shown.wait(60)
 
 
-def test_as_a_process_with_an_ascii_terminal(shell):
+def test_a_plan_prints_on_an_ascii_terminal(shell, monkeypatch):
     shell.prepare()
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "ascii"}
-    command = [sys.executable, "-m", "hemm_torch", "plan", "model.hemm"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout == shell("plan model.hemm")[1].encode("ascii", "replace").decode()
+    wanted = shell("plan model.hemm")[1].encode("ascii", "replace")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", newline="\n"))
+        assert main(["plan", "model.hemm"]) == 0
+    assert terminal.buffer.getvalue() == wanted

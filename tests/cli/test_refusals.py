@@ -131,7 +131,9 @@ def test_misuse_is_one_line_too(shell, line):
     assert "--help" in shell.error(line, status=2)
 
 
-@pytest.mark.parametrize("command", ["convert", "plan", "keygen", "encrypt", "run", "decrypt", "explain", "info"])
+@pytest.mark.parametrize(
+    "command", ["convert", "plan", "keygen", "encrypt", "run", "decrypt", "serve", "explain", "info"]
+)
 def test_help(shell, command):
     status, output, _ = shell(f"{command} --help")
     assert status == 0

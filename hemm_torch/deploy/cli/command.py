@@ -20,7 +20,8 @@ class Command(NamedTuple):
     name: str
     summary: str
     add_arguments: Callable[[ArgumentParser], None]
-    run: Callable[[Namespace], Report]
+    run: Callable[[Namespace], Report | None]
+    """One that goes on after its report passes that to the namespace's `show` instead."""
 
 
 def _finite(value: Any) -> Any:

@@ -11,7 +11,8 @@ from typing import NoReturn
 import torch
 from tqdm import tqdm
 
-from hemm_torch.deploy.cli import client, info, planning, running
+from hemm_torch.deploy.cli import client, info, planning, running, serving
+from hemm_torch.deploy.cli.command import Report
 from hemm_torch.deploy.cli.messages import one_line, with_flags
 from hemm_torch.deploy.cli.options import positive
 from hemm_torch.errors import HemmError
@@ -23,6 +24,7 @@ _COMMANDS = (
     client.ENCRYPT,
     running.RUN,
     client.DECRYPT,
+    serving.SERVE,
     planning.EXPLAIN,
     info.INFO,
 )
@@ -60,12 +62,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: Namespace) -> None:
     if options.threads:
         torch.set_num_threads(options.threads)
+    output = sys.stdout
+
+    def show(report: Report) -> None:
+        text, encoding = report.as_json() if options.json else report.text, output.encoding or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding), file=output, flush=True)
+
+    options.show = show
     # A network's own code may print, and the output must hold the report alone.
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):
         warnings.showwarning = lambda message, *_, **__: _say("warning", with_flags(str(message)))
-        report = options.run(options)
-    text, encoding = report.as_json() if options.json else report.text, sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "replace").decode(encoding), flush=True)
+        if report := options.run(options):
+            show(report)
 
 
 def _say(kind: str, message: str) -> None:
