@@ -15,6 +15,7 @@ from hemm_torch.compiler.plan import Plan, Step
 from hemm_torch.compiler.signature import plain
 from hemm_torch.compiler.spec import Spec
 from hemm_torch.deploy.files import load, save
+from hemm_torch.deploy.http import RemoteModel, RemoteServer, connect, serve, serving
 from hemm_torch.errors import HemmError
 from hemm_torch.matmul import Cells, ProductAlgorithm, algorithms, register_algorithm
 from hemm_torch.nn.registry import register_layer
@@ -34,9 +35,12 @@ __all__ = [
     "Plan",
     "ProductAlgorithm",
     "PublicKeys",
+    "RemoteModel",
+    "RemoteServer",
     "Spec",
     "Step",
     "algorithms",
+    "connect",
     "convert",
     "error_report",
     "explain",
@@ -48,6 +52,8 @@ __all__ = [
     "register_algorithm",
     "register_layer",
     "save",
+    "serve",
+    "serving",
 ]
 
 

@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
@@ -15,10 +14,12 @@ from hemm_torch.client.hybrid.server import ServerModel
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.admission import keys_serve
 from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.compiler.spec import Spec
+from hemm_torch.compiler.spec import ProductSpec, Spec
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http.protocol import Refusal, missing_keys
+from hemm_torch.deploy.http.results import at_lowest_modulus
 from hemm_torch.errors import HemmError
+from hemm_torch.storage.specs import least_key_bytes
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 _NATIVE = (NativeBackend.name, SealNativeBackend.name)
@@ -53,7 +54,7 @@ class Service:
             inputs = files.read(body, self._stored_keys(digest, keys_path), kind="tensors", name="The request")
         if not any(isinstance(leaf, EncryptedTensor) for leaf in tree_leaves(inputs)):
             raise HemmError("The inputs are not encrypted. Pass them through client.encrypt.")
-        outputs: Any = self._models[layer](inputs)
+        outputs = at_lowest_modulus(self._models[layer](inputs))
         with path.open("wb") as stream:
             files.write(outputs, stream)
 
@@ -97,4 +98,6 @@ def _backends(spec: Spec) -> list[str]:
 
 
 def _key_bytes(backend: str, spec: Spec) -> int:
+    if isinstance(spec, ProductSpec):
+        return least_key_bytes(spec.parameters, spec.keys)
     return open_backend(backend, spec.parameters).key_size(spec.keys)

@@ -1,0 +1,155 @@
+"""`connect`, and what stands for a served model on the client."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from hemm_torch.backends.parameters import check_security_level
+from hemm_torch.client.client import Client
+from hemm_torch.client.hybrid.server import LayerSpec
+from hemm_torch.client.public_keys import PublicKeys
+from hemm_torch.compiler.options import require_number
+from hemm_torch.compiler.signature import as_tensor, describe
+from hemm_torch.compiler.spec import Origin, Spec
+from hemm_torch.deploy import files
+from hemm_torch.deploy.http import protocol
+from hemm_torch.deploy.http.session import Session
+from hemm_torch.deploy.http.transport import Transport
+from hemm_torch.errors import HemmError
+from hemm_torch.storage.disk import FilePath
+from hemm_torch.tensor.encrypted import EncryptedTensor
+
+Self = TypeVar("Self", bound="_Remote")
+
+
+class _Remote:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def close(self) -> None:
+        self._session.transport.close()
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._session.transport.url!r})"
+
+    def __reduce__(self) -> Any:
+        raise HemmError("A connection cannot be pickled or copied. Call hemm.connect where it is needed.")
+
+    def _run(self, spec: Spec, args: Any, kwargs: Any, layer: str | None = None) -> Any:
+        """Nothing leaves unless all that the spec wants encrypted is."""
+        signature = spec.signature
+        assert signature is not None
+        values = signature.bind(args, kwargs, (*signature.encrypted, *signature.plain))
+        for key in signature.encrypted:
+            origin = values[key].origin if isinstance(values[key], EncryptedTensor) else None
+            if not isinstance(origin, Origin) or origin.fingerprint != spec.fingerprint:
+                raise HemmError(
+                    f"{describe(key)} is not encrypted for this model. Pass what a client of the server's spec gives, "
+                    "unchanged; general keys do not serve."
+                )
+        values |= {key: as_tensor(values[key], describe(key), plain=True) for key in signature.plain}
+        keys = PublicKeys(spec, values[signature.encrypted[0]].store.evaluator)
+        return self._session.run(keys, signature.pack({**signature.fixed, **values}), layer)
+
+
+class RemoteModel(_Remote):
+    """A served model as a function of plain tensors. Threads may share it."""
+
+    def __init__(self, session: Session, spec: Spec, make_client: Callable[[], Client]) -> None:
+        super().__init__(session)
+        self.spec = spec
+        self._make_client, self._lock = make_client, threading.Lock()
+        self._client: Client | None = None
+
+    @property
+    def client(self) -> Client:
+        """Its keys are made on first use."""
+        with self._lock:
+            self._client = self._client or self._make_client()
+            return self._client
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.client.decrypt(self.run(self.client.encrypt(*args, **kwargs)))
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        """The server's part alone, from encrypted tensors to encrypted tensors. It needs no secret key."""
+        return self._run(self.spec, args, kwargs)
+
+
+class RemoteServer(_Remote):
+    """A served `server_model`, for `hemm.hybrid(..., server=...)`."""
+
+    def __init__(self, session: Session, specs: Mapping[str, LayerSpec]) -> None:
+        super().__init__(session)
+        self.specs = dict(specs)
+
+    def __call__(self, name: str, inputs: Any = None) -> Any:
+        if not isinstance(name, str):
+            raise HemmError("This server has the layers of a hybrid model. Pass it to hemm.hybrid as server=.")
+        if name not in self.specs:
+            raise HemmError(f"The server has no layer {name!r}. It has {list(self.specs)}.")
+        return self._run(self.specs[name].spec, [inputs], {}, name)
+
+
+def connect(
+    url: str,
+    *,
+    token: str | None = None,
+    certificate: FilePath | None = None,
+    client: Client | None = None,
+    backend: str | None = None,
+    security: int = 128,
+    timeout: float | None = None,
+    retry_seconds: float = 60,
+) -> Any:
+    """Fetches a server's spec. Gives a `RemoteModel`, or a `RemoteServer` if it serves the layers of a hybrid.
+
+    Args:
+        token: The server's bearer token.
+        certificate: A PEM file to trust, in place of the public authorities.
+        client: Keys to use, such as those of `Client.load_secret`. By default new ones are made.
+        backend: For new keys, as in `Client`.
+        security: The least security in bits that is accepted.
+        timeout: The seconds to wait for an answer. By default there is no limit.
+        retry_seconds: How long a call keeps trying while the server is away or busy.
+    """
+    if security is None:
+        raise HemmError("security=None is not for a network. Give 128, 192 or 256.")
+    check_security_level(security)
+    require_number("retry_seconds", retry_seconds, 0)
+    if timeout is not None:
+        require_number("timeout", timeout, 0, exclusive=True)
+    if client is not None and (not isinstance(client, Client) or backend is not None):
+        raise HemmError("client must be a hemm.Client, and has its backend already. Give either client or backend.")
+    transport = Transport(url, token, certificate, timeout)
+    session = Session(transport, security, retry_seconds)
+    served = files.from_bytes(transport.send("GET", protocol.SPEC), kind="spec", name=f"The spec of {transport.url}")
+    if not isinstance(served, Spec):
+        if client is not None or backend is not None:
+            raise HemmError("This server has the layers of a hybrid model. Choose their keys with hybrid's client=.")
+        for layer in served.values():
+            _require_acceptable(layer.spec, security, plain_inputs=False)
+        return RemoteServer(session, served)
+    _require_acceptable(served, security, plain_inputs=True)
+    if client is None:
+        return RemoteModel(session, served, partial(Client, served, security=security, backend=backend))
+    # A fingerprint is only a claim, and the signature decides what leaves unencrypted.
+    if (client.spec.fingerprint, client.spec.signature) != (served.fingerprint, served.signature):
+        raise HemmError(f"The client's keys are for another model than that of {transport.url}. Leave client=None.")
+    protocol.require_secure(client.public_keys.evaluator.backend.name, client.spec.parameters, security)
+    return RemoteModel(session, served, lambda: client)
+
+
+def _require_acceptable(spec: Spec, security: int, *, plain_inputs: bool) -> None:
+    protocol.require_secure(spec.backend, spec.parameters, security)
+    if spec.signature is None:
+        raise HemmError("The server's spec is for general keys, and so for no model. Check the URL.")
+    if spec.signature.plain and not plain_inputs:
+        raise HemmError("The server asks for a layer's input unencrypted, as no hybrid does. Do not use this server.")

@@ -1,0 +1,115 @@
+"""Encrypted calls to one server. Keys are uploaded when it lacks them, and a call outlasts a restart."""
+
+import hashlib
+import json
+import random
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from hemm_torch.client.public_keys import PublicKeys
+from hemm_torch.deploy import files
+from hemm_torch.deploy.http import protocol
+from hemm_torch.deploy.http.protocol import Refusal, require_secure
+from hemm_torch.deploy.http.transport import Transport, Unavailable
+from hemm_torch.errors import HemmError
+
+Result = TypeVar("Result")
+
+_PIECE_BYTES = 2**20
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
+
+
+class Session:
+    def __init__(self, transport: Transport, security: int, retry_seconds: float) -> None:
+        self.transport, self._security, self._retry_seconds = transport, security, retry_seconds
+        self._digests: dict[str, str] = {}
+        """By the id of the keys, for those that the server is thought to have."""
+        self._upload_lock = threading.Lock()
+        self._limits = self._fetch_limits()
+
+    def run(self, keys: PublicKeys, inputs: Any, layer: str | None = None) -> Any:
+        require_secure(keys.evaluator.backend.name, keys.evaluator.parameters, self._security)
+        body = files.to_bytes(inputs)
+        answer = self._persistently(partial(self._attempt, keys, body, layer))
+        return files.from_bytes(answer, keys, kind="tensors", name=f"The answer of {self.transport.url}")
+
+    def _attempt(self, keys: PublicKeys, body: bytes, layer: str | None) -> bytes:
+        self._require_within("max_request_bytes", len(body), "The request has", "Send a smaller batch.")
+        key_id = keys.evaluator.key_id
+        for _ in range(2):
+            with self._upload_lock:
+                digest = self._digests[key_id] = self._digests.get(key_id) or self._upload(keys)
+            try:
+                return self.transport.send("POST", protocol.RUN.format(digest=digest), _pieces(body), len(body), layer)
+            except Refusal as refusal:
+                if refusal.status != HTTPStatus.NOT_FOUND:
+                    raise
+                self._digests.pop(key_id, None)
+        raise Unavailable(f"{self.transport.url} keeps dropping the keys. Raise its max_key_store_bytes.")
+
+    def _upload(self, keys: PublicKeys) -> str:
+        """Through a file, since the digest and the size are needed first, and the keys may be gigabytes."""
+        try:
+            with tempfile.TemporaryFile() as spool:
+                files.write(keys, spool)
+                size, digest = spool.tell(), hashlib.sha256()
+
+                def pieces() -> Iterator[bytes]:
+                    spool.seek(0)
+                    return iter(partial(spool.read, _PIECE_BYTES), b"")
+
+                for piece in pieces():
+                    digest.update(piece)
+                if not self._has(path := protocol.KEYS.format(digest=digest.hexdigest())):
+                    remedy = "Make them from its spec, or raise its max_key_store_bytes."
+                    self._require_within("max_key_bytes", size, "The keys have", remedy)
+                    self.transport.send("PUT", path, pieces(), size)
+        except OSError as error:
+            raise HemmError(f"The keys cannot be staged: {error}. Set TMPDIR to a folder with room.") from error
+        return digest.hexdigest()
+
+    def _has(self, path: str) -> bool:
+        """After any refusal the upload follows, whose own refusal has a body that says why."""
+        try:
+            self.transport.send("HEAD", path)
+        except Refusal:
+            return False
+        return True
+
+    def _require_within(self, limit: str, size: int, subject: str, remedy: str) -> None:
+        """The server would refuse at once, but httpx hears that only after it has sent everything."""
+        if size > self._limits[limit]:
+            self._limits = self._fetch_limits()
+        if size > (most := self._limits[limit]):
+            raise HemmError(f"{subject} {size:,} bytes, and the limit of {self.transport.url} is {most:,}. {remedy}")
+
+    def _fetch_limits(self) -> dict[str, int]:
+        answer = self.transport.send("GET", protocol.LIMITS)
+        try:
+            return {name: int(json.loads(answer)[name]) for name in ("max_request_bytes", "max_key_bytes")}
+        except (ValueError, LookupError, TypeError, OverflowError):
+            raise HemmError(f"{self.transport.url} is not a hemm_torch server. Check the URL.") from None
+
+    def _persistently(self, attempt: Callable[[], Result]) -> Result:
+        """Sending the same ciphertexts again is harmless."""
+        deadline, pause = None, _FIRST_PAUSE
+        while True:
+            try:
+                return attempt()
+            except Unavailable:
+                deadline = deadline or time.monotonic() + self._retry_seconds
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise
+            # Clients that were refused together must not return together.
+            time.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _pieces(body: bytes) -> Iterator[bytes]:
+    """httpx copies what is left of a piece after each partial write."""
+    return (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))

@@ -1,0 +1,96 @@
+"""A client's HTTP: the URL, the token and TLS, and failures as refusals."""
+
+import ssl
+import weakref
+from collections.abc import Iterable
+from http import HTTPStatus
+
+import httpx
+
+from hemm_torch.deploy.http.protocol import BINARY, Refusal, is_loopback, require_token
+from hemm_torch.errors import HemmError
+from hemm_torch.storage.disk import FilePath
+
+_CONNECT_SECONDS = 10
+_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+
+
+class Unavailable(HemmError):
+    """The same request may succeed later."""
+
+
+class Transport:
+    def __init__(self, url: str, token: str | None, certificate: FilePath | None, timeout: float | None) -> None:
+        require_token(token)
+        address = _parsed(url)
+        self.url = str(address).rstrip("/")
+        if certificate is not None and address.scheme != "https":
+            raise HemmError(f"A certificate is given, but {self.url} has no TLS. Begin the URL with https://.")
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            verify=_trusted(certificate),
+            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
+            # The environment's proxy has another loopback than ours.
+            trust_env=not is_loopback(address.host),
+        )
+        self.close = weakref.finalize(self, self._http.close)
+
+    def send(
+        self, method: str, path: str, body: Iterable[bytes] | None = None, size: int = 0, layer: str | None = None
+    ) -> bytes:
+        if self._http.is_closed:
+            raise HemmError(f"The connection to {self.url} is closed. Call hemm.connect again.")
+        headers = {} if body is None else {"Content-Length": str(size), "Content-Type": BINARY}
+        query = None if layer is None else {"layer": layer}
+        try:
+            response = self._http.request(method, path, content=body, headers=headers, params=query)
+        except httpx.ReadTimeout:
+            raise HemmError(f"{self.url} did not answer in time. Give a longer timeout, or a smaller batch.") from None
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.ConnectError) and "[SSL: " in str(error) and "EOF" not in str(error):
+                raise HemmError(
+                    f"TLS with {self.url} failed: {error}. Check the URL, and give the server's certificate or its "
+                    "issuer's as certificate=."
+                ) from None
+            raise Unavailable(
+                f"{self.url} cannot be reached: {str(error).rstrip('.') or type(error).__name__}. Check the URL, and "
+                "that the server runs."
+            ) from None
+        if response.is_success:
+            return response.content
+        message = f"{self.url} answered {response.status_code}. {_detail(response)}"
+        raise Unavailable(message) if response.status_code in _PASSING else Refusal(response.status_code, message)
+
+
+def _parsed(url: str) -> httpx.URL:
+    # The URL is not quoted, as it may hold a password.
+    refusal = HemmError("The URL is not like http://127.0.0.1:8000. Give a scheme and a host, and no login or query.")
+    try:
+        address = httpx.URL(url)
+    except (httpx.InvalidURL, TypeError):
+        raise refusal from None
+    located = address.scheme in ("http", "https") and address.host and 0 <= (address.port or 0) < 2**16
+    if not located or address.userinfo or address.query or address.fragment:
+        raise refusal
+    return address
+
+
+def _trusted(certificate: FilePath | None) -> ssl.SSLContext | bool:
+    if certificate is None:
+        return True
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(certificate)
+    except (OSError, TypeError) as error:
+        raise HemmError(f"The certificate {certificate} cannot be used: {error}. Give a PEM file.") from None
+    return context
+
+
+def _detail(response: httpx.Response) -> str:
+    """A stranger's text, without the control characters that a terminal would obey."""
+    try:
+        detail = str(response.json()["detail"])
+    except (ValueError, LookupError, TypeError):
+        return "Check that the URL is that of a hemm_torch server."
+    return "".join(character if character.isprintable() else " " for character in detail[:2000])
