@@ -13,6 +13,7 @@ from hemm_torch.backends.openfhe_context import LEAST_EXCESS, derives_the_specia
 from hemm_torch.backends.openfhe_costs import OpenFheCosts
 from hemm_torch.backends.openfhe_keys import OpenFheKeys
 from hemm_torch.backends.openfhe_library import library, refusing
+from hemm_torch.backends.openfhe_recipe import MAX_RING_DEGREE
 from hemm_torch.backends.openfhe_screen import Screen
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret, Traits
@@ -20,7 +21,6 @@ from hemm_torch.backends.sparse import Floats, Matrix
 from hemm_torch.errors import HemmError
 
 _SCALAR_BITS = 60
-_SLOT_GENERATOR = 5
 _OTHER_KEYS = "Use keys that were made for this model."
 _DAMAGED = "It is damaged, or was made for other parameters."
 
@@ -34,7 +34,7 @@ def whole(number: float) -> int:
 class OpenFheBackend(OpenFheCosts, ABC):
     name: ClassVar[str] = "openfhe"
     traits: ClassVar[Traits] = Traits(
-        max_ring_degree=65536,
+        max_ring_degree=MAX_RING_DEGREE,
         max_prime_bits=60,
         hybrid_key_switching=True,
         centred_digits=False,
@@ -176,12 +176,6 @@ class OpenFheBackend(OpenFheCosts, ABC):
         keys = OpenFheKeys(*(read(next(rest), openfhe.BINARY) if held else None for read, held in readers))
         if len(keys.parts) != expected or keys.public.GetCryptoContext() is not context:
             raise HemmError("These keys are damaged, or were made for other parameters. Save them again.")
-        with keys.lent(context):
-            held_elements = set(context.GetExistingEvalAutomorphismKeyIndices(keys.tag))
-        if any(
-            pow(_SLOT_GENERATOR, step, 4 * self.parameters.slots) not in held_elements for step in request.rotations
-        ):
-            raise HemmError("These keys lack a rotation that they claim. Save them again.")
         return keys
 
     def _write(self, objects: Iterable[Any]) -> list[bytes]:

@@ -35,9 +35,10 @@ def derives_the_special_primes(parameters: Parameters) -> bool:
 
 
 @refusing("use these parameters", "Convert with backend='openfhe'.")
-def make_context(parameters: Parameters, settings: Any, plain_modulus: int) -> Any:
-    """`settings` choose the scheme and its techniques."""
+def make_context(parameters: Parameters, settings: Any, plain_modulus: int, period: int | None = None) -> Any:
+    """`settings` choose the scheme and its techniques. With a `period`, it is a context for bootstrapping."""
     openfhe = library()
+    settings.SetSecretKeyDist(openfhe.SPARSE_ENCAPSULATED if period else openfhe.UNIFORM_TERNARY)
     saved = json.loads(openfhe.Serialize(_template(settings), openfhe.JSON))
     residue_system = _target(_target(saved["value0"])["cc"])["value0"]
     residue_system.update(dnum=len(parameters.digits(len(parameters.chain))), ab=parameters.special[0].bit_length())
@@ -45,7 +46,8 @@ def make_context(parameters: Parameters, settings: Any, plain_modulus: int) -> A
         residue_system["value0"]["ns"] = plain_modulus  # The multiple of every error.
     ring = residue_system["value0"]["value0"]
     _set_chain(_target(ring["elp"]), parameters)
-    _target(ring["enp"]).update(m=plain_modulus, bs=parameters.slots)
+    # Equal contexts are one object, and every file lists the periods that it was set up for. So those must differ.
+    _target(ring["enp"]).update(m=plain_modulus, bs=period or parameters.slots)
     return openfhe.DeserializeCryptoContextString(json.dumps(saved), openfhe.JSON)
 
 
@@ -55,7 +57,6 @@ def _template(settings: Any) -> Any:
     settings.SetSecurityLevel(openfhe.HEStd_NotSet)
     settings.SetRingDim(_TEMPLATE_RING_DEGREE)
     settings.SetMultiplicativeDepth(3)
-    settings.SetSecretKeyDist(openfhe.UNIFORM_TERNARY)
     settings.SetKeySwitchTechnique(openfhe.HYBRID)
     context = openfhe.GenCryptoContext(settings)
     for feature in (openfhe.PKE, openfhe.KEYSWITCH, openfhe.LEVELEDSHE):

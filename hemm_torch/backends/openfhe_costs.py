@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from hemm_torch.backends.counts import Counts
+from hemm_torch.backends.openfhe_recipe import raising_primes, recipe_of
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import KeyRequest
 
@@ -56,8 +57,12 @@ class OpenFheCosts:
     def key_size(self, request: KeyRequest) -> int:
         """Every key spans the whole chain, whatever it has to serve."""
         limbs, special = len(self.parameters.chain), len(self.parameters.special)
-        samples = (len(request.rotations) + (request.relinearization > 0)) * len(self.parameters.digits(limbs))
-        return self.ciphertext_size(limbs, fresh=True) + samples * self._pair_size(limbs + special)
+        # Bootstrapping has a small key to its sparse secret, and one back.
+        recipe = recipe_of(self.parameters)
+        keys = len(request.rotations) + (request.relinearization > 0) + (recipe is not None)
+        pairs = keys * len(self.parameters.digits(limbs)) * (limbs + special)
+        raising = len(raising_primes(self.parameters)) if recipe else 0
+        return self.ciphertext_size(limbs, fresh=True) + self._pair_size(pairs + raising)
 
     def _pair_size(self, limbs: int) -> int:
         return 2 * 8 * limbs * self.parameters.ring_degree

@@ -6,6 +6,7 @@ lent to the maps for one call at a time: they die with their owner, and no clien
 
 from __future__ import annotations
 
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from typing import Any
 
 from hemm_torch.backends.openfhe_library import library
 from hemm_torch.backends.protocol import KeyRequest, Secret
+
+TAG_LENGTH = 32
 
 _MAPS_LOCK = threading.Lock()
 
@@ -27,15 +30,25 @@ class OpenFheKeys:
     @classmethod
     def generate(cls, context: Any, request: KeyRequest) -> tuple[Secret, OpenFheKeys]:
         pair = context.KeyGen()
-        secret, tag, relinearization, rotations = pair.secretKey, pair.secretKey.GetKeyTag(), None, None
+        return pair.secretKey, cls.of_pair(context, pair.secretKey, pair.publicKey, request)
+
+    @classmethod
+    def of_pair(
+        cls, context: Any, secret: Secret, public: Any, request: KeyRequest, period: int | None = None
+    ) -> OpenFheKeys:
+        """With a `period`, they bootstrap too."""
+        tag, relinearization, rotations = secret.GetKeyTag(), None, None
         with _borrowed_maps(context):
             if request.relinearization:
                 context.EvalMultKeyGen(secret)
                 (relinearization,) = context.GetEvalMultKeyVector(tag)
             if request.rotations:
-                context.EvalRotateKeyGen(secret, list(request.rotations))
+                if period:
+                    context.EvalBootstrapKeyGen(secret, period)
+                # It skips the keys that exist. Only bootstrapping conjugates.
+                context.EvalRotateKeyGen(secret, [x for x in request.rotations if 2 * x < context.GetRingDimension()])
                 rotations = context.GetEvalAutomorphismKeyMap(tag)
-        return secret, cls(pair.publicKey, relinearization, rotations)
+        return cls(public, relinearization, rotations)
 
     @property
     def tag(self) -> str:
@@ -53,6 +66,14 @@ class OpenFheKeys:
             if self.rotations is not None:
                 context.InsertEvalAutomorphismKey(self.rotations, self.tag)
             yield
+
+
+def split_at_tag(sample: Any, tag: str | None = None) -> tuple[bytes, bytes]:
+    """The bytes of an object before its first key tag, which hold its context, and the rest."""
+    openfhe = library()
+    item, marker = openfhe.Serialize(sample, openfhe.BINARY), (tag or sample.GetKeyTag()).encode()
+    position = item.index(struct.pack("<Q", TAG_LENGTH) + marker)
+    return item[:position], item[position:]
 
 
 @contextmanager

@@ -13,18 +13,19 @@ from typing import Any
 import numpy as np
 
 from hemm_torch.backends.openfhe_context import least_root
-from hemm_torch.backends.openfhe_keys import OpenFheKeys
-from hemm_torch.backends.openfhe_library import library
+from hemm_torch.backends.openfhe_keys import TAG_LENGTH, OpenFheKeys, split_at_tag
+from hemm_torch.backends.openfhe_recipe import raising_primes, recipe_of
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import KeyRequest, Plaintext
 from hemm_torch.backends.sparse import Floats
 
 # A pointer is this mark and a number, whose top bit is set where the object follows.
 _POINTER, _NEW = 2**30, 2**31
-_TAG_LENGTH = 32
 # The number of the context in an object's own bytes. Its chain and each prime follow a little later.
 _CONTEXT, _CHAIN = 2, 4
 _MAP_HEAD = struct.Struct("<BIQI")
+_SLOT_GENERATOR = 5
+_TO_SPARSE, _FROM_SPARSE = 4, 2
 
 
 class Screen:
@@ -56,22 +57,26 @@ class Screen:
             walk.switch_key()
             walk.end()
         if request.rotations:
-            self._rotations(items[-1], len(request.rotations))
+            self._rotations(items[-1], _elements(self._parameters, request))
 
-    def _rotations(self, item: bytes, count: int) -> None:
+    def _rotations(self, item: bytes, elements: list[int]) -> None:
         # The map is the first object, which moves every number up. Its first Galois element precedes the context.
         head, walk = self._heads["rotations"], _Walk(item, self._parameters, shift=1)
         walk.expect("<BI", *_MAP_HEAD.unpack_from(head)[:2])
-        if walk.take("<Q") != (count,):
-            raise ValueError("the keys lack a rotation that they claim, or have another")
-        walk.take("<I")
-        walk.literal(head[_MAP_HEAD.size :])
-        for position in range(count):
+        (count,), recipe = walk.take("<Q"), recipe_of(self._parameters)
+        for position, element in enumerate(elements):
+            if (count, *walk.take("<I")) != (len(elements), element):
+                raise ValueError("the keys lack a rotation that they claim, or have another")
             if position:
-                walk.take("<I")
                 walk.expect("<4I", 1, walk.fresh_number(), _POINTER, _CONTEXT + 1)
+            else:
+                walk.literal(head[_MAP_HEAD.size :])
             walk.tag()
-            walk.switch_key()
+            if recipe and element == 2 * recipe.ring_degree - _TO_SPARSE:
+                for _ in range(2):
+                    walk.polynomials(1, raising_primes(self._parameters))
+            else:
+                walk.switch_key()
         walk.end()
 
     def _begun(self, item: bytes, head: bytes) -> "_Walk":
@@ -83,22 +88,23 @@ class Screen:
     @cached_property
     def _heads(self) -> dict[str, bytes]:
         secret, keys = OpenFheKeys.generate(self._context, KeyRequest({1: 1}, 1))
-        return {name: _split(sample, keys.tag)[0] for name, sample in {"secret": secret, **vars(keys)}.items()}
+        return {name: split_at_tag(sample, keys.tag)[0] for name, sample in {"secret": secret, **vars(keys)}.items()}
 
     @cached_property
     def _ciphertext_form(self) -> tuple[bytes, int, int]:
         secret, zeros = self._context.KeyGen().secretKey, np.zeros(self._parameters.slots)
         sample = self._context.Encrypt(secret, self._encode(zeros, len(self._parameters.chain)))
-        head, rest = _split(sample, secret.GetKeyTag())
+        head, rest = split_at_tag(sample)
         trailer = struct.Struct("<4IdQIIQ")
         fields = trailer.unpack(rest[-trailer.size :])
         return head, fields[0], fields[6]
 
 
-def _split(sample: Any, tag: str) -> tuple[bytes, bytes]:
-    openfhe = library()
-    head, _, rest = openfhe.Serialize(sample, openfhe.BINARY).partition(struct.pack("<Q", _TAG_LENGTH) + tag.encode())
-    return head, rest
+def _elements(parameters: Parameters, request: KeyRequest) -> list[int]:
+    """What OpenFHE files the rotation keys under, in order: Galois elements, and two even numbers for raising."""
+    order, slots = 2 * parameters.ring_degree, parameters.slots
+    elements = [pow(_SLOT_GENERATOR, step, order) if step < slots else order - 1 for step in request.rotations]
+    return sorted(elements + ([order - _TO_SPARSE, order - _FROM_SPARSE] if recipe_of(parameters) else []))
 
 
 class _Walk:
@@ -106,8 +112,8 @@ class _Walk:
         self._item, self._position, self._parameters = item, 0, parameters
         first, chain = _CHAIN + shift, parameters.chain
         self._shared: dict[int, object] = {first: chain, **dict(enumerate(chain, first + 1))}
-        # The context also holds its encoding parameters and its scheme.
-        self._next_number = first + len(chain) + 3
+        # The context also holds its encoding parameters and its scheme, which holds two objects for bootstrapping.
+        self._next_number = first + len(chain) + (5 if recipe_of(parameters) else 3)
         self._versioned: set[str] = set()
 
     def take(self, form: str) -> tuple[Any, ...]:
@@ -127,8 +133,8 @@ class _Walk:
         return _NEW + self._next_number - 1
 
     def tag(self) -> None:
-        self.expect("<Q", _TAG_LENGTH)
-        self._require(self._bytes(_TAG_LENGTH).isalnum())
+        self.expect("<Q", TAG_LENGTH)
+        self._require(self._bytes(TAG_LENGTH).isalnum())
 
     def switch_key(self) -> None:
         chain, special = self._parameters.chain, self._parameters.special

@@ -19,6 +19,8 @@ MODULUS_LIMITS = {
 }
 # The same at 128 bits for a secret of weight 32, as Lattigo's parameters apply Bossuat et al. (ACNS 2022).
 SPARSE_LIMITS = {32768: 96, 65536: 121, 131072: 121}
+# OpenFHE gives the key under that secret two special primes of 33 bits.
+_OPENFHE_RAISING = 2**66
 
 
 @dataclass(frozen=True)
@@ -127,8 +129,8 @@ class BootstrapParameters(Parameters):
 
     @property
     def security(self) -> int | None:
-        """No more is claimed than for the native routine's sparse secret, whose one key has the first two primes."""
-        sparse_bits = (self.base[0] * self.special[0]).bit_length() if self.method == "native" else 1
+        """No more is claimed than for the sparse secret, whose one key has the first prime and special ones."""
+        sparse_bits = (self.base[0] * (self.special[0] if self.method == "native" else _OPENFHE_RAISING)).bit_length()
         return 128 if super().security and sparse_bits <= SPARSE_LIMITS.get(self.ring_degree, 0) else None
 
     def validate(self) -> None:

@@ -2,9 +2,10 @@
 
 from hemm_torch.approx.bootstrapping.method import Bootstrapper
 from hemm_torch.approx.bootstrapping.native import NativeBootstrapper
+from hemm_torch.approx.bootstrapping.openfhe import OpenFheBootstrapper
 from hemm_torch.backends.parameters import BootstrapParameters, Parameters
 
-METHODS: dict[str, type[Bootstrapper]] = {"native": NativeBootstrapper}
+METHODS: dict[str, type[Bootstrapper]] = {"native": NativeBootstrapper, "openfhe": OpenFheBootstrapper}
 
 
 def bootstrapper_for(parameters: Parameters) -> Bootstrapper | None:
