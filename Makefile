@@ -10,12 +10,15 @@ CRATE := --manifest-path native/Cargo.toml
 # Folders are listed too, so that deleting a source file also causes a rebuild.
 CRATE_SOURCES := native/Cargo.toml $(shell find native/src)
 
-.PHONY: setup demo test test-native test-openfhe test-install lint
+.PHONY: setup demo bench test test-native test-openfhe test-install lint
 
 setup: $(EXTENSION)
 
 demo: setup
 	$(BIN)/python -m examples.mnist $(ARGS)
+
+bench: setup $(OPENFHE_VENV)/.dependencies-installed
+	$(BIN)/python -m experiments.headline $(ARGS)
 
 # The test rings are too small for threads to help, so the cores go to separate workers.
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal

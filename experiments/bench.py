@@ -3,12 +3,19 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from experiments.measurement import Measurement
 
+Result = TypeVar("Result")
+
 ROOT = Path(__file__).parents[1]
+OPENFHE_PYTHON = ROOT / ".venv-openfhe" / "bin" / "python"
 
 
 class Job(Protocol):
@@ -21,6 +28,16 @@ class Job(Protocol):
 
 class JobFailedError(Exception):
     """A job could not run, or gave a wrong result."""
+
+
+def run_apart(job: object, function: Callable[[], Result]) -> Result:
+    """For a job that needs no other Python."""
+    print(f"Measuring {job}", file=sys.stderr)
+    try:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            return pool.submit(function).result()
+    except (BrokenProcessPool, MemoryError) as error:
+        raise JobFailedError(f"{job} ended early, perhaps for lack of memory: {error}") from None
 
 
 class Bench:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import platform
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
@@ -59,7 +60,8 @@ def record(
     directory.mkdir(parents=True, exist_ok=True)
     results = directory / f"{script}.json"
     results.write_text(json.dumps({"machine": machine, **details, "runs": runs}, indent=2))
-    metrics = {f"{job}/{name}": value for job, run in runs.items() for name, value in run.items() if value is not None}
+    figures = ((f"{job}/{name}", value) for job, run in runs.items() for name, value in run.items())
+    metrics = {re.sub(r"[^\w/.\- ]", "", name): value for name, value in figures if value is not None}
     experiment = script.replace("_", "-")
     store = log_run(experiment, directory, parameters=machine, metrics=metrics, artifacts=[results, *artifacts])
     print(f"Saved {results} and logged it to {store}", file=sys.stderr)

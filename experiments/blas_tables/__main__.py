@@ -1,14 +1,11 @@
 """Measure large products and the conversions of formats, each as a multiple of a plaintext dgemm."""
 
 import argparse
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict
-from multiprocessing import get_context
+from functools import partial
 
 from examples.mnist.options import positive
-from experiments.bench import JobFailedError
+from experiments.bench import JobFailedError, run_apart
 from experiments.blas_tables.jobs import Job, Product, Timing
 from experiments.blas_tables.rows import TABLES, Row
 from experiments.command import exit_if_any, new_parser, record, run_rows
@@ -26,13 +23,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def measure_apart(job: Job, repeats: int) -> Timing:
-    """In a fresh process, so that its peak memory is its own."""
-    print(f"Measuring {job}", file=sys.stderr)
-    try:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            timing = pool.submit(job.measure, repeats).result()
-    except (BrokenProcessPool, MemoryError) as error:
-        raise JobFailedError(f"{job} ended early, perhaps for lack of memory: {error}") from None
+    timing = run_apart(job, partial(job.measure, repeats))
     if isinstance(job, Product) and (bits := timing.run.precision_bits or 0) < job.precision:
         raise JobFailedError(f"{job} matches PyTorch to only {bits} bits")
     return timing

@@ -48,10 +48,8 @@ class Job(ABC):
 
     def measure(self, repeats: int) -> Timing:
         pipeline, operands, expected = self.prepared()
-        a, b = (x.double().numpy() for x in _operands(self.dgemm))
-        in_the_clear = Pipeline(lambda _: None, lambda _: np.matmul(a, b), lambda _: expected, 0.0)
-        with threadpool_limits(torch.get_num_threads(), user_api="blas"):
-            run, baseline = measure_in_turns([pipeline, in_the_clear], lambda _: expected, [operands] * (1 + repeats))
+        pipelines = [pipeline, in_the_clear(self.dgemm, expected)]
+        run, baseline = measure_in_turns(pipelines, lambda _: expected, [operands] * (1 + repeats))
         return Timing(run, baseline.server_seconds)
 
 
@@ -131,6 +129,17 @@ class Sharing(Job):
         if self.back:
             return _converting((way_back,), back, (shared, plain), (1, row.numel())), (row,), row
         return _converting(merger.keys, there, (plain, shared), (1, row.numel())), (row,), row
+
+
+def in_the_clear(shape: Shape, expected: Tensor) -> Pipeline:
+    """A `dgemm` on PyTorch's number of threads. Only its time counts, so it passes `expected` off as its result."""
+    a, b = (x.double().numpy() for x in _operands(shape))
+
+    def multiply(_: object) -> None:
+        with threadpool_limits(torch.get_num_threads(), user_api="blas"):
+            np.matmul(a, b)
+
+    return Pipeline(lambda _: None, multiply, lambda _: expected, 0.0)
 
 
 def _ring(degree: int) -> Ring:

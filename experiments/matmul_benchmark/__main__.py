@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from experiments.bench import ROOT
+from experiments.bench import OPENFHE_PYTHON
 from experiments.command import exit_if_any, new_parser, record, run_rows, runs_of
 from experiments.matmul_benchmark.bench import MatmulBench
 from experiments.matmul_benchmark.shapes import SHAPES
@@ -13,8 +13,6 @@ from experiments.matmul_benchmark.targets import ROWS
 from experiments.products import NOTES, Shape
 from experiments.tables import cost_table, verdict_table
 from experiments.verdicts import Verdict
-
-OPENFHE_PYTHON = ROOT / ".venv-openfhe" / "bin" / "python"
 
 
 def parse_options() -> argparse.Namespace:

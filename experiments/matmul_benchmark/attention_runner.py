@@ -16,14 +16,18 @@ def scores(queries: Tensor, keys: Tensor) -> Tensor:
     return queries @ keys.mT
 
 
-def main(heads: str, tokens: str, head_size: str, result: str) -> None:
-    torch.manual_seed(0)
-    queries, keys = torch.randn(2, int(heads), int(tokens), int(head_size))
+def converted(queries: Tensor, keys: Tensor) -> Conversion:
     # Left to itself, the planner would have the client lay out a cheaper product, which no projection could feed.
     conversion = Conversion.of(scores, (queries, keys), algorithm="attention", batch_dim=None, backend="native")
     if conversion.model.spec.packings[0].tilings[0].size >= 2 * queries.numel():
         sys.exit("The queries do not lie as a projection writes them.")
-    run = measure(conversion.with_keys(), lambda operands: scores(*operands), [(queries, keys)] * CALLS)
+    return conversion
+
+
+def main(heads: str, tokens: str, head_size: str, result: str) -> None:
+    torch.manual_seed(0)
+    queries, keys = torch.randn(2, int(heads), int(tokens), int(head_size))
+    run = measure(converted(queries, keys).with_keys(), lambda operands: scores(*operands), [(queries, keys)] * CALLS)
     checked("Q·Kᵀ", run).save(Path(result))
 
 

@@ -1,0 +1,1 @@
+"""Every headline workload beside its peers, in one run."""
