@@ -28,7 +28,7 @@ def main() -> None:
         inputs = list(zip((f"A {label}" for label in digits.labels.tolist()), digits.images.split(1), strict=True))
     saved = hemm.Client.load_secret(options.secret) if options.secret and options.secret.exists() else None
 
-    with hemm.connect(options.url, token=os.environ.get("HEMM_TOKEN"), client=saved) as remote:
+    with hemm.connect(options.url, token=os.environ.get("HEMM_TORCH_TOKEN"), client=saved) as remote:
         print(f"Public keys: {remote.client.public_keys.nbytes / 1e6:.1f} MB, sent once")
         if options.secret and not saved:
             remote.client.save_secret(options.secret)

@@ -21,7 +21,7 @@ def main() -> None:
     digits, calibration = bundled_inputs(1)
     model = hemm.convert(models.load(options.model), digits.images, calibration=calibration)
     print(model.plan, flush=True)
-    hemm.serve(model, port=options.port, token=os.environ.get("HEMM_TOKEN"), key_directory=options.keys)
+    hemm.serve(model, port=options.port, token=os.environ.get("HEMM_TORCH_TOKEN"), key_directory=options.keys)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ def measure(name: str, peers: Peers) -> Result:
     if (bits := min(one.precision_bits or 0, two.precision_bits or 0)) < _LEAST_BITS:
         raise JobFailedError(f"{name} matches PyTorch to only {bits} bits")
     theirs = {peer: min(map(work.seconds, runs(peers))) for peer, runs in work.peers.items()}
-    theirs |= {"`dgemm`": run.server_seconds for run in dgemm}
+    if dgemm:
+        theirs["`dgemm`"] = dgemm[0].server_seconds
     return Result(one, two, (work.seconds(one), work.seconds(two)), theirs)
 
 

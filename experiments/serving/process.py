@@ -44,7 +44,7 @@ class ServerProcess:
                 continue
         family = [self._process.pid]
         for member in family:
-            family += [pid for pid, parent in parents.items() if parent == member]  # noqa: B909
+            family += [pid for pid, parent in parents.items() if parent == member]
         summaries = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in family)
         return 1024 * sum(int(summary.partition("Pss:")[2].split()[0]) for summary in summaries)
 

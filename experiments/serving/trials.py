@@ -102,7 +102,8 @@ def restart(work: Work, server: ServerProcess, remotes: Sequence[hemm.RemoteMode
 
 def health(server: ServerProcess, batch: Tensor) -> Figures:
     """The health route, polled throughout one long call."""
-    remote, waits = hemm.connect(server.url), []
+    remote = hemm.connect(server.url)
+    waits: list[float] = []
     remote(batch[:1])
     request = remote.client.encrypt(batch)
     with ThreadPoolExecutor(1) as thread, httpx.Client(base_url=server.url, trust_env=False) as http:

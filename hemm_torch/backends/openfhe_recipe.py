@@ -117,7 +117,7 @@ def _primes(stages: int) -> tuple[int, ...]:
     """The first prime, then `Recipe.primes`. All rings share them."""
 
     def prime(offset: int) -> int:
-        return 2**SCALE_BITS + 1 + 2 * MAX_RING_DEGREE * offset
+        return (1 << SCALE_BITS) + 1 + 2 * MAX_RING_DEGREE * offset
 
     offsets = (sign * size for size in count(1) for sign in (-1, 1))
     spare = list(islice((x for x in offsets if x not in _REDUCTION_OFFSETS and is_prime(prime(x))), _SPARE_PRIMES))

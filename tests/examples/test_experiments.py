@@ -9,6 +9,7 @@ from PIL import Image
 import hemm_torch as hemm
 from experiments import algorithm_map, command, ray_scaling, seal_keys
 from experiments.bench import Bench, JobFailedError
+from experiments.bootstrap_benchmark import __main__ as bootstrap_benchmark
 from experiments.matmul_benchmark import __main__ as matmul_benchmark
 from experiments.matmul_benchmark import weights_runner
 from experiments.matmul_benchmark.bench import MatmulBench
@@ -173,3 +174,11 @@ def test_scaling_on_ray_is_measured_beside_one_process(run_script):
     assert spread["precision_bits"] >= 10
     result = ray_scaling.Result(1, 10, worker_seconds=8, driver_seconds=0.5, sent_bytes=250_000_000)
     assert [result.busy_workers(gigabits) for gigabits in (1, 100)] == [4, 16]
+
+
+def test_a_bootstrap_is_held_against_both_ways_to_run_openfhe(run_script, monkeypatch):
+    run = measure(in_the_clear(torch.clone), torch.clone, [torch.ones(2, 2)] * 2)
+    seconds = {"native": 2, "openfhe": 5, None: 8}
+    monkeypatch.setattr(Bench, "run", lambda _, job, *__, **___: replace(run, server_seconds=seconds[job.backend]))
+    results, _ = run_script(bootstrap_benchmark, "--openfhe-python", sys.executable)
+    assert [(target["ratio"], target["met"]) for target in results["targets"][1:]] == [(2.5, False), (4, True)]

@@ -1,4 +1,5 @@
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import torch
 from PIL import ExifTags, Image, ImageDraw, ImageOps
 
 import models
+from examples.mnist import client as mnist_client
 from examples.mnist import demo as mnist_demo
 from examples.mnist.image_file import UnusableImageError, load_digit
 from examples.mnist.options import parse_options
@@ -177,3 +179,22 @@ def test_demo_refuses_a_missing_image_in_one_line(tmp_path):
     demo = run_demo("--image", tmp_path / "missing.png", "--output", tmp_path)
     assert demo.returncode == 1
     assert demo.stderr.splitlines() == [f"error: cannot read {tmp_path / 'missing.png'}: No such file or directory"]
+
+
+def test_the_client_and_the_server_run_as_two_processes(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("HEMM_TORCH_TOKEN", "sesame")
+    command = [sys.executable, "-m", "examples.mnist.server", "--port", "0", "--keys", tmp_path]
+    root = Path(models.__file__).parents[1]
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if line.startswith("Serving on")).split()[-1]
+            monkeypatch.setattr(
+                sys, "argv", ["client", "--url", url, "--digits", "3", "--secret", f"{tmp_path}/secret"]
+            )
+            mnist_client.main()
+            mnist_client.main()
+        finally:
+            server.terminate()
+    readings = re.findall(r"A (\d) is read as (\d)", capsys.readouterr().out)
+    assert [label == read for label, read in readings] == [True] * 6
+    assert len(list(tmp_path.glob("*.keys"))) == 1

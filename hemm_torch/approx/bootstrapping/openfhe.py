@@ -85,8 +85,8 @@ class OpenFheBootstrapper(Bootstrapper):
 
     def distorted(self, values: Floats, generator: np.random.Generator) -> Floats:
         """The sine bends coefficients, not slots. Those are as large only if all slots are equal, as assumed here."""
-        angle = 2 * math.pi / 2**self._recipe.ratio_bits
-        deviation = _SINE_ERROR * 2**self._recipe.ratio_bits * math.sqrt(self._recipe.period)
+        angle = 2 * math.pi / 2.0**self._recipe.ratio_bits
+        deviation = _SINE_ERROR * 2.0**self._recipe.ratio_bits * math.sqrt(self._recipe.period)
         return np.sin(angle * values) / angle + deviation * generator.standard_normal(values.shape)
 
     def _run(self, evaluator: Evaluator, x: Ciphertexts, bound: float) -> Ciphertexts:

@@ -2,7 +2,7 @@
 
 import platform
 from argparse import Namespace
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 
 import torch
@@ -17,7 +17,7 @@ _EXTRAS = {"server": ("fastapi", "uvicorn"), "mlflow": ("mlflow",), "ray": ("ray
 
 
 def _info(_: Namespace) -> Report:
-    versions = {name: version(name) for name in ("hemm-torch", "torch", "tenseal")}
+    versions = {name: _version(name) for name in ("hemm-torch", "torch", "tenseal")}
     versions["python"] = platform.python_version()
     extras = {extra: all(map(find_spec, modules)) for extra, modules in _EXTRAS.items()}
     backends: dict[str, list[str]] = {scheme: [] for scheme in SCHEMES}
@@ -49,6 +49,13 @@ def _info(_: Namespace) -> Report:
             "missing": missing,
         },
     )
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # it runs from a clone
+        return "not installed"
 
 
 def _vector_instructions() -> str:

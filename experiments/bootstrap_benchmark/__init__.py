@@ -1,0 +1,1 @@
+"""One bootstrap beside OpenFHE."""

@@ -1,0 +1,77 @@
+"""Measure one bootstrap of 32768 slots on `native`, on the `openfhe` backend, and on OpenFHE alone."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from experiments.bench import OPENFHE_PYTHON, Bench, JobFailedError
+from experiments.command import exit_if_any, new_parser, record, run_rows, runs_of
+from experiments.measurement import Measurement
+from experiments.tables import markdown, verdict_table
+from experiments.units import duration, precision, size
+from experiments.verdicts import Verdict, faster
+
+LEAST_BITS = 14
+
+
+class Bootstrap(NamedTuple):
+    backend: str | None
+    """`None` for OpenFHE alone."""
+    levels: int
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"Bootstrap": f"`{self.backend}`" if self.backend else "OpenFHE alone", "Levels left": str(self.levels)}
+
+    def __str__(self) -> str:
+        return self.backend or "openfhe-alone"
+
+
+# Alone, OpenFHE leaves no more than 7 levels on this ring.
+JOBS = OURS, *PEERS = Bootstrap("native", 10), Bootstrap("openfhe", 10), Bootstrap(None, 7)
+
+
+def measure(bench: Bench, job: Bootstrap, openfhe_python: Path) -> Measurement:
+    python = None if job == OURS else openfhe_python
+    if python and not python.is_file():
+        raise JobFailedError(f"{job} needs a Python with OpenFHE, and there is none at {python}.")
+    if job.backend:
+        return bench.run(job, f"{__package__}.backend_runner", job.backend, job.levels, python=python)
+    return bench.run(job, f"{__package__}.openfhe_runner", job.levels, python=python)
+
+
+def judged(runs: dict[Bootstrap, Measurement]) -> Iterator[Verdict]:
+    if not (ours := runs.get(OURS)):
+        return
+    bits = ours.precision_bits or 0
+    yield Verdict("Precision", precision(bits), "", None, precision(LEAST_BITS), bits >= LEAST_BITS)
+    for peer in filter(runs.__contains__, PEERS):
+        yield faster("One bootstrap", ours.server_seconds, peer.labels["Bootstrap"], runs[peer].server_seconds, 3)
+
+
+def cells(run: Measurement) -> dict[str, str]:
+    return {
+        "Time": duration(run.server_seconds),
+        "Precision": precision(run.precision_bits),
+        "Public keys": size(run.key_bytes),
+        "Set-up": duration(run.setup_seconds),
+        "Peak memory": size(run.peak_memory_bytes),
+    }
+
+
+def main() -> None:
+    parser = new_parser("bootstrap_benchmark", __doc__)
+    parser.add_argument(
+        "--openfhe-python", type=Path, default=OPENFHE_PYTHON, metavar="FILE", help="default: .venv-openfhe's"
+    )
+    options, bench = parser.parse_args(), Bench()
+    runs, failed = run_rows(JOBS, lambda job: [(job, measure(bench, job, options.openfhe_python))])
+    verdicts = list(judged(dict(runs)))
+    print(verdict_table(verdicts), markdown([job.labels | cells(run) for job, run in runs]), sep="\n\n")
+    record("bootstrap_benchmark", options.output, runs_of(bench), {"targets": [asdict(x) for x in verdicts]})
+    exit_if_any(failed)
+
+
+if __name__ == "__main__":
+    main()

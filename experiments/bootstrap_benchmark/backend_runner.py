@@ -1,0 +1,41 @@
+"""Measure a bootstrap on one of our backends. Arguments: BACKEND LEVELS RESULT."""
+
+import sys
+from time import perf_counter
+
+import torch
+
+from experiments.bootstrap_benchmark.workload import RING_DEGREE, SLOTS, measure_into
+from experiments.measurement import Pipeline
+from hemm_torch.approx.bootstrapping.method import Wish
+from hemm_torch.approx.bootstrapping.registry import METHODS
+from hemm_torch.backends.evaluator import Evaluator
+from hemm_torch.backends.parameters import MODULUS_LIMITS
+from hemm_torch.backends.registry import open_backend
+
+_SCALE_BITS = 40
+
+
+def prepare(name: str, levels: int) -> Pipeline:
+    start, method = perf_counter(), METHODS[name]
+    parameters = method.design(Wish(RING_DEGREE, MODULUS_LIMITS[128][RING_DEGREE], SLOTS, levels, _SCALE_BITS, 0))
+    if parameters is None or parameters.security != 128:
+        sys.exit(f"no secure parameters of {name} leave {levels} levels")
+    bootstrapper, backend = method(parameters), open_backend(name, parameters)
+    secret, keys = backend.generate_keys(bootstrapper.keys)
+    evaluator = Evaluator(backend, keys, bootstrapper.keys)
+    return Pipeline(
+        encrypt=lambda slots: evaluator.encrypt(slots.numpy(), bootstrapper.entry_level(1.0)),
+        serve=lambda x: bootstrapper.run(evaluator, x, 1.0),
+        decrypt=lambda y: torch.from_numpy(backend.decrypt(secret, y.items, parameters.scales[y.level])),
+        setup_seconds=perf_counter() - start,
+        key_bytes=lambda: backend.key_size(bootstrapper.keys),
+    )
+
+
+def main(name: str, levels: str, result: str) -> None:
+    measure_into(result, prepare(name, int(levels)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
