@@ -41,35 +41,67 @@ def _convolve(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Any:
+    _require_fitting(dims, input, weight, weight.shape[1] * groups)
+    shape = input.shape[-dims - 1 :]
+    patches = _patches(shape, weight.shape[2:], per_dimension(stride, dims), padding, per_dimension(dilation, dims))
+    result_shape = (len(weight), *patches.shape[1 : dims + 1])
+    return _applied(_matrix(patches, shape, weight, groups), input, result_shape, weight, bias)
+
+
+def _convolve_transposed(
+    dims: int,
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Any:
+    """The transpose of the convolution that leads from the result back to the input."""
+    _require_fitting(dims, input, weight, weight.shape[0])
+    stride, dilation = per_dimension(stride, dims), per_dimension(dilation, dims)
+    margins = zip(per_dimension(padding, dims), per_dimension(output_padding, dims), strict=True)
+    sides = zip(input.shape[-dims:], weight.shape[2:], stride, dilation, margins, strict=True)
+    sizes = [
+        (size - 1) * step + gap * (taps - 1) + 1 - 2 * cut + extra for size, taps, step, gap, (cut, extra) in sides
+    ]
+    shape = torch.Size([weight.shape[1] * groups, *sizes])
+    patches = _patches(shape, weight.shape[2:], stride, padding, dilation)
+    # Output padding can leave room for windows that no input has.
+    back = _matrix(patches[(slice(None), *map(slice, input.shape[-dims:]))], shape, weight, groups)
+    return _applied(
+        Matrix.from_entries(back.shape[::-1], back.columns, back.rows, back.values), input, shape, weight, bias
+    )
+
+
+def _require_fitting(dims: int, input: Any, weight: Any, channels: int) -> None:
     if isinstance(weight, Operand):
         raise UnsupportedError("a convolution with encrypted weights is not supported")
-    filters, group_channels, *kernel = weight.shape
-    if input.ndim - dims not in (1, 2) or input.shape[-dims - 1] != group_channels * groups or len(kernel) != dims:
-        raise HemmError(
-            f"A convolution over {group_channels * groups} channels in {dims}-D got shape {tuple(input.shape)}."
-        )
-    patches = _patches(
-        input.shape[-dims - 1 :], kernel, per_dimension(stride, dims), padding, per_dimension(dilation, dims)
-    )
-    positions = patches.shape[1 : dims + 1]
-    check_entries(weight.numel() * positions.numel())
+    if input.ndim - dims not in (1, 2) or input.shape[-dims - 1] != channels or weight.ndim != dims + 2:
+        raise HemmError(f"A convolution over {channels} channels in {dims}-D got shape {tuple(input.shape)}.")
 
+
+def _matrix(patches: torch.Tensor, shape: torch.Size, weight: torch.Tensor, groups: int) -> Matrix:
+    filters, positions = len(weight), patches.shape[1 : len(shape)].numel()
+    check_entries(weight.numel() * positions)
     # Both become (filter, position, tap), where a tap is a channel of the group and a place in the kernel.
-    by_group = patches.reshape(groups, group_channels, positions.numel(), -1).transpose(1, 2).flatten(2)
+    by_group = patches.reshape(groups, weight.shape[1], positions, -1).transpose(1, 2).flatten(2)
     columns = by_group.repeat_interleave(filters // groups, 0).numpy()
     values = np.broadcast_to(to_floats(weight).reshape(filters, 1, -1), columns.shape)
     inside = columns >= 0
     rows = np.flatnonzero(inside) // columns.shape[2]
-    matrix = Matrix(
-        (filters * positions.numel(), input.shape[-dims - 1 :].numel()), rows, columns[inside], values[inside]
-    )
+    return Matrix((filters * positions, shape.numel()), rows, columns[inside], values[inside])
 
-    result = input.derived(input.contents.transform(matrix, dims + 1, (filters, *positions), weighted=True), weight)
-    return result if bias is None else result + bias.reshape(-1, *[1] * dims)
+
+def _applied(matrix: Matrix, input: Any, shape: Sequence[int], weight: torch.Tensor, bias: Any) -> Any:
+    result = input.derived(input.contents.transform(matrix, len(shape), shape, weighted=True), weight)
+    return result if bias is None else result + bias.reshape(-1, *[1] * (len(shape) - 1))
 
 
 def _patches(
-    shape: torch.Size, kernel: list[int], stride: list[int], padding: Any, dilation: list[int]
+    shape: torch.Size, kernel: Sequence[int], stride: list[int], padding: Any, dilation: list[int]
 ) -> torch.Tensor:
     """The input feature under each tap, as (channel, *position, *kernel); -1 in the padding."""
     reaches = [step * (size - 1) for size, step in zip(kernel, dilation, strict=True)]
@@ -85,5 +117,6 @@ def _patches(
     return patches
 
 
-implements(F.conv1d)(partial(_convolve, 1))
-implements(F.conv2d)(partial(_convolve, 2))
+for _dims in (1, 2, 3):
+    implements(f"conv{_dims}d")(partial(_convolve, _dims))
+    implements(f"conv_transpose{_dims}d")(partial(_convolve_transposed, _dims))

@@ -1,4 +1,4 @@
-"""Layers that are simple once a model is in eval mode: batch norm and dropout."""
+"""Layers that come down to others: batch norm and dropout in eval mode, and group and instance norm."""
 
 from typing import Any
 
@@ -40,7 +40,31 @@ def _batch_norm(
     return input.derived(input.contents.scale(factor.reshape(shape)).shift(offset.reshape(shape)))
 
 
-@implements(F.dropout, F.dropout1d, F.dropout2d, F.alpha_dropout)
+@implements(F.group_norm)
+def _group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    groups = input.reshape(input.shape[0], num_groups, -1)
+    result, shape = F.layer_norm(groups, groups.shape[-1:], eps=eps).reshape(input.shape), (-1, *[1] * (input.ndim - 2))
+    result = result if weight is None else result * weight.reshape(shape)
+    return result if bias is None else result + bias.reshape(shape)
+
+
+@implements(F.instance_norm)
+def _instance_norm(
+    input: Any,
+    running_mean: torch.Tensor | None = None,
+    running_var: torch.Tensor | None = None,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    if use_input_stats and running_mean is None:
+        return _group_norm(input, input.shape[1], weight, bias, eps)
+    return _batch_norm(input, running_mean, running_var, weight, bias, use_input_stats, eps=eps)
+
+
+@implements(F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout)
 def _dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
     if training and p > 0:
         raise UnsupportedError("dropout is in training mode: call eval() on the model first")

@@ -49,7 +49,7 @@ def axis_matrices(input: Any, pools: Sequence[AxisPool]) -> list[Matrix]:
     return [_axis_weights(pool, length) for pool, length in zip(pools, input.shape[-len(pools) :], strict=True)]
 
 
-def _pool(input: Any, pools: Sequence[AxisPool], divisor: int | None = None) -> Any:
+def along_axes(input: Any, pools: Sequence[AxisPool], divisor: int | None = None) -> Any:
     axes = axis_matrices(input, pools)
     matrix = reduce(Matrix.kron, axes)
     if divisor is not None:
@@ -69,17 +69,19 @@ def _average(
 ) -> Any:
     pool = partial(F.avg_pool1d, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
     axes = zip(*(per_dimension(option, dims) for option in (kernel_size, stride or kernel_size, padding)), strict=True)
-    return _pool(
+    return along_axes(
         input, [partial(pool, kernel_size=size, stride=step, padding=pad) for size, step, pad in axes], divisor_override
     )
 
 
 def _adaptive(dims: int, input: Any, output_size: Any) -> Any:
     sizes = zip(per_dimension(output_size, dims), input.shape[-dims:], strict=True)
-    return _pool(input, [partial(F.adaptive_avg_pool1d, output_size=size or length) for size, length in sizes])
+    return along_axes(input, [partial(F.adaptive_avg_pool1d, output_size=size or length) for size, length in sizes])
 
 
 implements(F.avg_pool1d)(partial(_average, 1))
 implements(F.avg_pool2d)(partial(_average, 2))
 implements(F.adaptive_avg_pool1d)(partial(_adaptive, 1))
 implements(F.adaptive_avg_pool2d)(partial(_adaptive, 2))
+implements(F.avg_pool3d)(partial(_average, 3))
+implements(F.adaptive_avg_pool3d)(partial(_adaptive, 3))

@@ -143,7 +143,7 @@ def test_a_view_of_a_changed_tensor_is_refused():
         (lambda x: x**x, "one constant exponent"),
         (lambda x: x + "one", "str"),
         (lambda x: x.to(torch.long), "int64"),
-        (lambda x: x.sin(), "sin is not supported"),
+        (lambda x: x.tan(), "tan is not supported"),
         (lambda x: torch.add(x, x, out=torch.empty(2, 3)), "arguments"),
         (lambda x: torch.zeros(2, 3).add_(x), "plain tensor"),
     ],
