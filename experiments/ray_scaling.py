@@ -105,7 +105,7 @@ def cells(result: Result) -> dict[str, str]:
 def main() -> None:
     parser = new_parser("ray_scaling", __doc__)
     add = parser.add_argument
-    add("--work", nargs="+", choices=("cnn", "mlp", "product"), default=["cnn", "mlp", "product"], help="default: all")
+    add("--work", nargs="+", choices=("cnn", "product"), default=["cnn", "product"], help="default: both")
     add("--workers", nargs="+", type=positive, default=[1, 2], metavar="N", help="cluster sizes (default: 1 2)")
     add("--rows", type=positive, default=16384, metavar="N", help="digits in the batch (default: 16384)")
     add("--width", type=positive, default=2048, metavar="N", help="of the product's square matrices (default: 2048)")

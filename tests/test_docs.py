@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from hemm_torch.backends import registry as backends
 from hemm_torch.matmul import registry as algorithms
 from hemm_torch.nn import registry as layers
 
@@ -21,6 +22,7 @@ def code_of(page):
 def test_code_runs(page, monkeypatch):
     monkeypatch.setattr(algorithms, "_ALGORITHMS", dict(algorithms._ALGORITHMS))
     monkeypatch.setattr(layers, "_REPLACEMENTS", dict(layers._REPLACEMENTS))
+    monkeypatch.setattr(backends, "_BACKENDS", dict(backends._BACKENDS))
     code = code_of(page)
     assert "assert" in code or "pytest.raises" in code
     exec(compile(code, str(page), "exec"), {"__name__": "__main__"})

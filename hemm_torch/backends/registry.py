@@ -1,7 +1,7 @@
 """The backends, by name and scheme."""
 
 from functools import lru_cache
-from typing import cast
+from typing import TypeVar, cast
 
 from hemm_torch.backends.additive.elgamal import ElGamalBackend
 from hemm_torch.backends.additive.paillier import PaillierBackend
@@ -20,6 +20,8 @@ from hemm_torch.backends.simulate import Simulator
 from hemm_torch.backends.simulate_exact import BfvSimulator, BgvSimulator
 from hemm_torch.errors import HemmError
 
+_Kind = TypeVar("_Kind", bound=type[Backend])
+
 # The fastest real one comes first.
 _BACKENDS: dict[str, tuple[type[Backend], ...]] = {
     "ckks": (NativeBackend, SealNativeBackend, SealCkks, OpenFheCkks, Simulator),
@@ -29,12 +31,29 @@ _BACKENDS: dict[str, tuple[type[Backend], ...]] = {
     "paillier": (PaillierBackend,),
 }
 SCHEMES = list(_BACKENDS)
-NAMES = list(dict.fromkeys(kind.name for kinds in _BACKENDS.values() for kind in kinds))
+
+
+def register_backend(kind: _Kind) -> _Kind:
+    """It joins the others of its scheme, last."""
+    if kind.name in ("auto", *names_for(kind.traits.scheme)):
+        raise HemmError(f"There is a backend {kind.name!r} already. Give yours another name.")
+    _BACKENDS[kind.traits.scheme] += (kind,)
+    return kind
+
+
+def backend_names() -> list[str]:
+    return list(dict.fromkeys(kind.name for kinds in _BACKENDS.values() for kind in kinds))
+
+
+def known_backend(name: str) -> str:
+    if name not in backend_names():
+        raise HemmError(f"There is no backend {name!r:.60}. Use 'auto' or one of {backend_names()}.")
+    return name
 
 
 def backend_type(name: str, scheme: str = "ckks") -> type[Backend]:
-    if name != "auto" and name not in NAMES:
-        raise HemmError(f"There is no backend {name!r}. Use 'auto' or one of {NAMES}.")
+    if name != "auto":
+        known_backend(name)
     if scheme not in list(_BACKENDS):
         raise HemmError(f"There is no scheme {scheme!r}. Use one of {list(_BACKENDS)}.")
     kind = next((kind for kind in _BACKENDS[scheme] if name in ("auto", kind.name)), None)

@@ -13,7 +13,7 @@ from hemm_torch.nn.registry import EncLayer
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.table import implements
 
-_Layer = TypeVar("_Layer", bound="EncActivation")
+_Layer = TypeVar("_Layer", bound="Ranged")
 
 
 class Approximated(EncLayer):
@@ -24,12 +24,10 @@ class Approximated(EncLayer):
         raise NotImplementedError
 
 
-class EncActivation(Approximated):
-    """With an `input_range` the layer is its polynomial, on plain tensors too. `convert` calibrates a missing one."""
+class Ranged(Approximated):
+    """One that takes the range and the degree of its polynomials."""
 
-    input_range: tuple[float, float] | None = None
     degree: Degree | None = None
-    function: Callable[[torch.Tensor], torch.Tensor]
 
     def __init__(
         self, *args: Any, input_range: tuple[float, float] | None = None, degree: Degree | None = None, **kwargs: Any
@@ -47,6 +45,16 @@ class EncActivation(Approximated):
         layer = super().from_module(module)
         layer.approximate_on(input_range, degree)
         return layer
+
+    def approximate_on(self, input_range: tuple[float, float] | None, degree: Degree | None) -> None:
+        raise NotImplementedError
+
+
+class EncActivation(Ranged):
+    """With an `input_range` the layer is its polynomial, on plain tensors too. `convert` calibrates a missing one."""
+
+    input_range: tuple[float, float] | None = None
+    function: Callable[[torch.Tensor], torch.Tensor]
 
     def approximate_on(self, input_range: tuple[float, float] | None, degree: Degree | None) -> None:
         checked = Activation(self.twin.__name__, self.function, input_range, degree)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import torch
@@ -12,52 +12,29 @@ from torch import nn
 from hemm_torch.approx.activation import Activation, Degree
 from hemm_torch.backends.sparse import Matrix
 from hemm_torch.errors import HemmError, UnsupportedError
-from hemm_torch.nn.activation import Approximated
+from hemm_torch.nn.activation import Ranged
 from hemm_torch.nn.convolution import per_dimension
 from hemm_torch.nn.maximum import comparison, window_maxima
 from hemm_torch.nn.pooling import AxisPool, axis_matrices
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.table import implements
 
-_Layer = TypeVar("_Layer", bound="_EncMaxPool")
-
 # The winners of a round carry its error, and so may differ by a little more than the inputs do.
 _ROOM = 1.125
 
 
-class _EncMaxPool(Approximated):
+class _EncMaxPool(Ranged):
     """With a range the layer is its polynomials, on plain tensors too. `convert` calibrates a missing one.
 
     `difference_range` bounds the difference of two values in a window. An `input_range` implies one.
     """
 
     difference_range: tuple[float, float] | None = None
-    degree: Degree | None = None
     return_indices: bool
     _dims: ClassVar[int]
 
-    def __init__(
-        self, *args: Any, input_range: tuple[float, float] | None = None, degree: Degree | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.approximate_on(input_range, degree)
-
-    @classmethod
-    def from_module(
-        cls: type[_Layer],
-        module: nn.Module,
-        input_range: tuple[float, float] | None = None,
-        degree: Degree | None = None,
-    ) -> _Layer:
-        layer = super().from_module(module)
-        layer.approximate_on(input_range, degree)
-        return layer
-
     def approximate_on(self, input_range: tuple[float, float] | None, degree: Degree | None) -> None:
-        self.degree, self.difference_range = (
-            comparison(self.twin.__name__, input_range, degree).degree,
-            None,
-        )
+        self.degree, self.difference_range = comparison(self.twin.__name__, input_range, degree).degree, None
         if input_range is not None:
             reach = _ROOM * (input_range[1] - input_range[0])
             self.difference_range = (-reach, reach)
@@ -68,11 +45,7 @@ class _EncMaxPool(Approximated):
     def forward(self, input: Any) -> Any:
         if self.return_indices or (self.difference_range is None and not isinstance(input, Operand)):
             return super().forward(input)
-        arguments = (
-            input,
-            self._pools(),
-            comparison(self.twin.__name__, self.difference_range, self.degree),
-        )
+        arguments = input, self._pools(), comparison(self.twin.__name__, self.difference_range, self.degree)
         if isinstance(input, Operand):
             return torch.overrides.handle_torch_function(max_pool, (input,), *arguments)
         return max_pool(*arguments)

@@ -10,7 +10,7 @@ from hemm_torch.backends.additive.parameters import AdditiveParameters
 from hemm_torch.backends.coefficients.backend import CoefficientParameters
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.backends.registry import NAMES
+from hemm_torch.backends.registry import known_backend
 from hemm_torch.compiler.ranges import Interval
 from hemm_torch.compiler.signature import Signature
 from hemm_torch.compiler.spec import InputSpec, PackingSpec, ProductSpec, Spec
@@ -49,7 +49,7 @@ def hexadecimal(digits: int) -> Codec:
 
 
 FINGERPRINT = hexadecimal(64)
-BACKEND = named({name: name for name in NAMES})
+BACKEND = TEXT.through(str, known_backend)
 INTERVAL = row(REAL, REAL, build=Interval).checked(lambda x: require(x.low <= x.high, "it is not an interval"))
 
 

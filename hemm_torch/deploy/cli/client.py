@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from time import perf_counter
 
-from hemm_torch.backends.registry import NAMES
+from hemm_torch.backends.registry import backend_names
 from hemm_torch.client.client import Client
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.plan import duration, size
@@ -22,7 +22,7 @@ def _keygen_arguments(parser: ArgumentParser) -> None:
     add("--secret", type=Path, required=True, metavar="FILE", help="for the secret key, which stays with you")
     add("--keys", type=Path, required=True, metavar="FILE", help="for the public keys, which the server needs")
     add("--overwrite", action="store_true", help="replace the secret's file, and lose all that is encrypted under it")
-    add("--backend", choices=NAMES, help="default: the spec's. With tenseal, Microsoft SEAL makes the keys")
+    add("--backend", choices=backend_names(), help="default: the spec's. With tenseal, Microsoft SEAL makes the keys")
     add("--security", type=int, choices=(128, 192, 256), default=128, help="the least to accept (default: 128)")
     add("--insecure", action="store_true", help="accept a simulated or insecure spec, for tests")
 

@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptiona
 from dataclasses import fields
 from typing import Any
 
-from hemm_torch.backends.registry import NAMES, SCHEMES
+from hemm_torch.backends.registry import SCHEMES, backend_names
 from hemm_torch.compiler.options import Options
 from hemm_torch.errors import HemmError
 
@@ -19,7 +19,7 @@ def add_options(parser: ArgumentParser, *, whole_model: bool) -> None:
     """A single product takes fewer."""
     add = parser.add_argument_group("planning", argument_default=SUPPRESS).add_argument
     add("--scheme", choices=SCHEMES, help="default: ckks")
-    add("--backend", choices=["auto", *NAMES], help="default: auto, the fastest that serves the scheme")
+    add("--backend", choices=["auto", *backend_names()], help="default: auto, the fastest that serves the scheme")
     add("--security", type=_security, metavar="BITS", help="128 (default), 192, 256, or none for tests")
     add("--precision", type=float, metavar="BITS", help="of the result, against noise (default: 10)")
     add("--curve", metavar="NAME", help="for elgamal: ristretto255 (default) or p256")
