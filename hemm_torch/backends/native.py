@@ -33,7 +33,12 @@ def _switch_keys(request: KeyRequest) -> dict[int | None, int]:
 class NativeBackend(NativeCosts):
     name: ClassVar[str] = "native"
     traits: ClassVar[Traits] = Traits(
-        max_ring_degree=65536, max_prime_bits=50, hybrid_key_switching=True, centred_digits=True, bootstrapping=name
+        max_ring_degree=65536,
+        max_prime_bits=50,
+        hybrid_key_switching=True,
+        centred_digits=True,
+        hoists_sums=True,
+        bootstrapping=name,
     )
 
     def __init__(self, parameters: Parameters) -> None:

@@ -57,6 +57,8 @@ class Traits:
     """Key switching on digits in [0, q) makes a few slots far noisier than the rest."""
     centred_division: bool = True
     """So does a division by the special primes that rounds down."""
+    hoists_sums: bool = False
+    """Whether neighbouring terms of a `rotate_sum` that rotate one ciphertext share its decomposition."""
     scheme: str = "ckks"
     switches_modulus: bool = True
     """Whether ciphertexts can drop primes."""

@@ -30,6 +30,7 @@ class SealNativeBackend(NativeBackend):
         max_prime_bits=NativeBackend.traits.max_prime_bits,
         hybrid_key_switching=False,
         centred_digits=True,
+        hoists_sums=True,
     )
 
     @cached_property

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import groupby
 from typing import ClassVar
 
 import numpy as np
@@ -132,7 +133,8 @@ class Simulator(NativeCosts):
         results = []
         for terms in sums:
             limbs = _common_limbs(x for x, _ in terms)
-            self._count(limbs, decompositions=len(terms), divisions=1)
+            runs = len(list(groupby(id(x) for x, _ in terms)))
+            self._count(limbs, decompositions=runs if self.traits.hoists_sums else len(terms), divisions=1)
             results.append(Slots(self._total(self._rotated(keys, x, step).values for x, step in terms), limbs))
         return results
 

@@ -178,7 +178,7 @@ class Packer:
             places = Places(reads, target.sources, source, target)
         # Skipping the zeros of encrypted weights would show where they are.
         placed = places.for_diagonals(weights, keeps_zeros=self.encrypted_weights)
-        return LinearMap(placed, places.source, places.target, self.encrypted_weights)
+        return LinearMap(placed, places.source, places.target, self.encrypted_weights, self.kind.traits.hoists_sums)
 
     def priced(self, blueprint: Blueprint, program: Program, routines: Routines) -> Packing:
         backend, tilings, depths = self.backend, blueprint.tilings, program.depths

@@ -17,6 +17,8 @@ from hemm_torch.layouts.tiling import Tiling
 # With encrypted weights a giant step needs a relinearization too.
 _BABY_COST, _GIANT_COST, _RELINEARIZATION_COST = 2, 3, 4
 _SLOTS_AT_ONCE = 2**20
+# Two folds at once take a quarter less time and one more key, which on a larger ring is tens of megabytes.
+_MOST_SLOTS_FOR_DOUBLE_FOLDS = 8192
 
 
 def distinct(numbers: Indices) -> Indices:
@@ -35,10 +37,17 @@ class SlotMap:
     """
 
     def __init__(
-        self, weights: Matrix | DenseWeights, source: Tiling, target: Tiling, *, encrypted: bool = False
+        self,
+        weights: Matrix | DenseWeights,
+        source: Tiling,
+        target: Tiling,
+        *,
+        encrypted: bool = False,
+        hoists_sums: bool = False,
     ) -> None:
         self.source, self.target = source, target
         self._weights, self._encrypted = weights, encrypted
+        self._fold_radix = 4 if hoists_sums and source.slots <= _MOST_SLOTS_FOR_DOUBLE_FOLDS else 2
         self._span = min(source.period, target.period)
         numbers = weights.occupied(source, target) if isinstance(weights, DenseWeights) else self._numbers(weights)
         # An output tile without weights gets a zero diagonal.
@@ -51,6 +60,7 @@ class SlotMap:
         span, tiles, diagonals = self._span, self.target.tiles, len(self._diagonals)
         babies, giants = self._rotations(self._stride)
         moved_tiles, folds = len(set(giants // span)), len(self._folds) * tiles
+        fold_steps = [step for steps in self._folds for step in steps]
         output_tiles, offsets, _ = self._parts
         unmoved_tiles = len(distinct(np.r_[output_tiles[offsets < self._stride], tiles])) - 1
 
@@ -62,12 +72,12 @@ class SlotMap:
         else:
             work.add(0, Counts(plain_multiplications=diagonals, encodings=diagonals, rescales=tiles))
         late_counts = Counts(
-            rotations=len(giants) + folds,
+            rotations=len(giants) + len(fold_steps) * tiles,
             decompositions=len(giants) + folds,
             divisions=moved_tiles + folds,
             additions=moved_tiles + unmoved_tiles - tiles + folds,
         )
-        work.add(0, Counts(), [*(giants % span * self.source.lanes).tolist(), *self._folds])
+        work.add(0, Counts(), [*(giants % span * self.source.lanes).tolist(), *fold_steps])
         work.add(int(self._encrypted), late_counts)
         return work
 
@@ -84,8 +94,8 @@ class SlotMap:
         # Plaintext products are rescaled last, which keeps the noise of giant steps and folds out of the result.
         rotator = evaluator.rotator(level if constants.encrypted else x.level)
         totals = rotator.rotate_sum(giant_terms)
-        for step in self._folds:
-            totals = rotator.rotate_sum([[(total, 0), (total, step)] for total in totals])
+        for steps in self._folds:
+            totals = rotator.rotate_sum([[(total, step) for step in (0, *steps)] for total in totals])
         return Ciphertexts(totals, level) if constants.encrypted else evaluator.rescale(totals, x.level)
 
     def _offsets(self, weights: Matrix) -> Indices:
@@ -114,9 +124,13 @@ class SlotMap:
         return _BABY_COST * len(babies) + (_GIANT_COST + self._encrypted * _RELINEARIZATION_COST) * len(giants)
 
     @cached_property
-    def _folds(self) -> list[int]:
-        doublings = range(self.target.period.bit_length() - 1, self.source.period.bit_length() - 1)
-        return [2**bit * self.source.lanes for bit in doublings]
+    def _folds(self) -> list[range]:
+        """The steps of each round."""
+        folds, step, end = [], self.target.period * self.source.lanes, self.source.period * self.source.lanes
+        while step < end:
+            folds.append(range(step, min(self._fold_radix * step, end), step))
+            step *= self._fold_radix
+        return folds
 
     @cached_property
     def _baby_steps(self) -> list[list[int]]:

@@ -48,6 +48,8 @@ class LinearMap:
     target: Tiling
     encrypted: bool = False
     """Whether the weights will be encrypted."""
+    hoists_sums: bool = False
+    """The backend's trait."""
 
 
 class MapAlgorithm(Algorithm):

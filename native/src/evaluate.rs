@@ -83,11 +83,15 @@ pub fn rotate(ring: &Ring, x: &Ciphertext, keys: &[&SwitchKey]) -> Vec<Ciphertex
         .switch_each(keys, |rotated| rotated.divide(ring, &basis, x.limbs()))
 }
 
-/// `Σ rotate(x)` over at least one term, with one division by the special primes for all.
+/// `Σ rotate(x)` over at least one term, with one division by the special primes for all. Neighbouring terms of one
+/// ciphertext are hoisted.
 pub fn rotate_sum(ring: &Ring, terms: &[(&Ciphertext, &SwitchKey)]) -> Ciphertext {
     let limbs = terms[0].0.limbs();
     let basis = ring.extended(limbs);
-    let switched = terms.par_iter().map(|(x, key)| Decomposition::new(ring, &x.parts[1], &[&x.parts[0]]).switch(key));
+    let switched = terms.par_chunk_by(|(x, _), (y, _)| std::ptr::eq(*x, *y)).map(|run| {
+        let ([b, a], keys) = (&run[0].0.parts, Vec::from_iter(run.iter().map(|&(_, key)| key)));
+        Decomposition::new(ring, a, &[b]).switch_and_sum(&keys)
+    });
     let sum = switched.reduce_with(|sum, term| add_over(ring, &basis, sum, &term));
     sum.expect("there is a term").divide(ring, &basis, limbs)
 }

@@ -84,8 +84,20 @@ impl<'a> Decomposition<'a> {
     ///
     /// The digits are extended to one prime at a time, and used while they are still in cache.
     pub fn switch(&self, key: &SwitchKey) -> Ciphertext {
+        self.switch_and_sum(&[key])
+    }
+
+    /// The sum of [`Self::switch`] over at least one key, from one extension of the digits.
+    pub fn switch_and_sum(&self, keys: &[&SwitchKey]) -> Ciphertext {
         let basis = self.ring.extended(self.poly.len());
-        Ciphertext::from_limbs(basis.len(), |i| self.switch_prime(basis[i], &self.extended(basis[i]), key))
+        Ciphertext::from_limbs(basis.len(), |position| {
+            let (index, extended) = (basis[position], self.extended(basis[position]));
+            let add = |mut sums: [Limb; 2], terms: [Limb; 2]| {
+                sums.iter_mut().zip(&terms).for_each(|(sum, term)| limb::add(self.ring.primes[index].q, sum, term));
+                sums
+            };
+            keys.iter().map(|key| self.switch_prime(index, &extended, key)).reduce(add).expect("there is a key")
+        })
     }
 
     /// The same for each key, from one extension of the digits (hoisting). `finish` gets each result while it is

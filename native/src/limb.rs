@@ -131,12 +131,19 @@ pub fn add_multiples<'a>(q: Modulus, target: &mut [f64], terms: impl Iterator<It
     }
 }
 
+pub type PairTerm<'a> = (&'a [f64], [&'a [f64]; 2]);
+
 /// `sums[k] += Σ shared · pair[k]`, reading from `start` on: the inner loop of products and of key switching.
-pub fn add_pair_products(q: Modulus, sums: [&mut [f64]; 2], start: usize, terms: &[(&[f64], [&[f64]; 2])]) {
+pub fn add_pair_products(q: Modulus, sums: [&mut [f64]; 2], start: usize, terms: &[PairTerm]) {
     let [first, second] = sums;
     for batch in terms.chunks(q.lazy_terms()) {
-        for (shared, [x, y]) in batch {
-            vectorized!(q.arch, { add_pair(q, first, second, &shared[start..], &x[start..], &y[start..]) });
+        // Keys come from memory, which serves several streams at once faster than one after another.
+        let (threes, rest) = batch.as_chunks::<3>();
+        for three in threes {
+            vectorized!(q.arch, { add_pairs(q, first, second, start, three) });
+        }
+        for &term in rest {
+            vectorized!(q.arch, { add_pairs(q, first, second, start, &[term]) });
         }
         reduce(q, first);
         reduce(q, second);
@@ -168,11 +175,17 @@ fn add_tensor(q: Modulus, constant: &mut [f64], linear: &mut [f64], quadratic: &
 }
 
 #[inline(always)]
-fn add_pair(q: Modulus, first: &mut [f64], second: &mut [f64], shared: &[f64], x: &[f64], y: &[f64]) {
+fn add_pairs<const N: usize>(q: Modulus, first: &mut [f64], second: &mut [f64], start: usize, terms: &[PairTerm; N]) {
     let length = first.len();
-    let (second, shared, x, y) = (&mut second[..length], &shared[..length], &x[..length], &y[..length]);
+    let (second, mut runs) = (&mut second[..length], [[&[][..]; 3]; N]);
+    for (run, (shared, [x, y])) in runs.iter_mut().zip(terms) {
+        *run = [&shared[start..][..length], &x[start..][..length], &y[start..][..length]];
+    }
     for i in 0..length {
-        first[i] += q.mul(shared[i], x[i]);
-        second[i] += q.mul(shared[i], y[i]);
+        let mut sums = (first[i], second[i]);
+        for [shared, x, y] in runs {
+            sums = (sums.0 + q.mul(shared[i], x[i]), sums.1 + q.mul(shared[i], y[i]));
+        }
+        (first[i], second[i]) = sums;
     }
 }

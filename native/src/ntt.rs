@@ -13,6 +13,9 @@ pub struct Ntt {
     forward: Twiddles,
     inverse: Twiddles,
     degree_inverse: f64,
+    /// Whether the prime is so small that sums need no reducing on the way, in each direction.
+    lazy_forward: bool,
+    lazy_inverse: bool,
 }
 
 /// Blocks are numbered as in a heap. Block `i` splits in two by `outer[i]`, and its halves split
@@ -48,6 +51,10 @@ impl Ntt {
             forward: Twiddles::new(q, root, degree),
             inverse: Twiddles::new(q, q.invert(root), degree),
             degree_inverse: q.invert(degree as f64),
+            // At most nine passes add 2q each to 2^51, which leaves a factor within 3·2^50.
+            lazy_forward: q.bits() <= 45,
+            // Each stage at most doubles values that start within q.
+            lazy_inverse: q.bits() + degree.ilog2() <= 51,
         }
     }
 
@@ -56,7 +63,7 @@ impl Ntt {
         self.forward_with(values, crate::limb::reduce);
     }
 
-    /// Leaves the results within 2.5q, which suits a first factor of [`Modulus::mul`].
+    /// Leaves results that suit a first factor of [`Modulus::mul`], even with a reduced residue added.
     pub fn forward_unreduced(&self, values: &mut [f64]) {
         self.forward_with(values, |_, _| ());
     }
@@ -90,14 +97,14 @@ impl Ntt {
     fn forward_block(&self, values: &mut [f64], block: usize, finish: fn(Modulus, &mut [f64])) {
         let length = values.len();
         if length > CACHED_BLOCK {
-            pass::<Split>(self.q, &self.forward, values, block, length);
+            self.split(values, block, length);
             for (i, quarter) in values.chunks_exact_mut(length / 4).enumerate() {
                 self.forward_block(quarter, 4 * block + i, finish);
             }
             return;
         }
         for blocks in (0..length.ilog2()).step_by(2).map(|bits| 1 << bits) {
-            pass::<Split>(self.q, &self.forward, values, block * blocks, length / blocks);
+            self.split(values, block * blocks, length / blocks);
         }
         finish(self.q, values);
     }
@@ -108,11 +115,21 @@ impl Ntt {
             for (i, quarter) in values.chunks_exact_mut(length / 4).enumerate() {
                 self.inverse_block(quarter, 4 * block + i);
             }
-            return pass::<Merge>(self.q, &self.inverse, values, block, length);
+            return self.merge(values, block, length);
         }
         for blocks in (0..length.ilog2()).step_by(2).rev().map(|bits| 1 << bits) {
-            pass::<Merge>(self.q, &self.inverse, values, block * blocks, length / blocks);
+            self.merge(values, block * blocks, length / blocks);
         }
+    }
+
+    fn split(&self, values: &mut [f64], first: usize, length: usize) {
+        let pass = if self.lazy_forward { pass::<Split<true>> } else { pass::<Split<false>> };
+        pass(self.q, &self.forward, values, first, length);
+    }
+
+    fn merge(&self, values: &mut [f64], first: usize, length: usize) {
+        let pass = if self.lazy_inverse { pass::<Merge<true>> } else { pass::<Merge<false>> };
+        pass(self.q, &self.inverse, values, first, length);
     }
 }
 
@@ -121,27 +138,29 @@ trait Butterfly {
 }
 
 /// Two Cooley-Tukey stages. Only `a` meets no product, so only it needs reducing: results stay
-/// within 2.5q, and factors within 3.5q.
-struct Split;
+/// within 2.5q, and factors within 3.5q, unless it is `LAZY`.
+struct Split<const LAZY: bool>;
 
-impl Butterfly for Split {
+impl<const LAZY: bool> Butterfly for Split<LAZY> {
     #[inline(always)]
     fn apply(q: Modulus, [a, b, c, d]: [f64; 4], [outer, left, right]: [f64; 3]) -> [f64; 4] {
-        let (a, c, d) = (q.reduce(a), q.mul(c, outer), q.mul(d, outer));
+        let (a, c, d) = (if LAZY { a } else { q.reduce(a) }, q.mul(c, outer), q.mul(d, outer));
         let (upper, lower) = (q.mul(b + d, left), q.mul(b - d, right));
         [a + c + upper, a + c - upper, a - c + lower, a - c - lower]
     }
 }
 
-/// Two Gentleman-Sande stages. Results stay within q, and factors within 4q.
-struct Merge;
+/// Two Gentleman-Sande stages. Results stay within q, and factors within 4q, unless it is `LAZY`.
+struct Merge<const LAZY: bool>;
 
-impl Butterfly for Merge {
+impl<const LAZY: bool> Butterfly for Merge<LAZY> {
     #[inline(always)]
     fn apply(q: Modulus, [a, b, c, d]: [f64; 4], [outer, left, right]: [f64; 3]) -> [f64; 4] {
         let (upper, lower) = (q.mul(a - b, left), q.mul(c - d, right));
         let (first, second) = (a + b, c + d);
-        [q.reduce(first + second), q.reduce(upper + lower), q.mul(first - second, outer), q.mul(upper - lower, outer)]
+        let (a, b) = (first + second, upper + lower);
+        let (a, b) = if LAZY { (a, b) } else { (q.reduce(a), q.reduce(b)) };
+        [a, b, q.mul(first - second, outer), q.mul(upper - lower, outer)]
     }
 }
 

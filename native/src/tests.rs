@@ -32,10 +32,14 @@ fn primes(bits: u32, degree: usize) -> impl Iterator<Item = u64> {
     candidates.filter(|&candidate| primal_check::miller_rabin(candidate))
 }
 
-/// The largest primes allowed, middling ones and the least, each on every instruction set.
+/// The largest primes allowed, the largest for which each transform is lazy, middling ones and the least,
+/// each on every instruction set.
 fn moduli(degree: usize) -> Vec<Modulus> {
     let least = (1..).map(|k| 2 * degree as u64 * k + 1).find(|&candidate| primal_check::miller_rabin(candidate));
-    let chosen = [50, 49, 33, 25].into_iter().flat_map(|bits| primes(bits, degree).next()).chain(least);
+    let chosen = [50, 49, 45, (51 - degree.ilog2()).min(44), 33, 25]
+        .into_iter()
+        .flat_map(|bits| primes(bits, degree).next())
+        .chain(least);
     chosen.flat_map(|prime| arches().into_iter().map(move |arch| Modulus::new(prime, arch))).collect()
 }
 

@@ -113,6 +113,8 @@ def test_rotations_at_every_level(party):
         sums = party.backend.rotate_sum(party.keys, [list(zip(xs, STEPS, strict=True)), [(xs[0], 1)]])
         total = sum(np.roll(row, -step) for row, step in zip(values, STEPS, strict=True))
         party.assert_holds(sums, [total, np.roll(values[0], -1)])
+        hoisted = party.backend.rotate_sum(party.keys, [[(xs[0], step) for step in STEPS] + [(xs[1], 1)]])
+        party.assert_holds(hoisted, [sum(np.roll(values[0], -step) for step in STEPS) + np.roll(values[1], -1)])
 
 
 def test_keys_made_for_a_lower_level_serve_it(party):

@@ -37,13 +37,18 @@ PARAMETERS = Parameters(2 * SLOTS, (base,), (rescaling,), (special,), 40)
     st.integers(0, 5),
     st.sampled_from([0, 0.02, 0.3, 1]),
     st.sampled_from(["blas", "diagonal", "encrypted"]),
+    st.booleans(),
 )
-def test_product_and_counts(height, width, lane_bits, density, kind):
+def test_product_and_counts(height, width, lane_bits, density, kind, hoists_sums):
     random = np.random.default_rng(height * width)
     weights = random.normal(size=(height, width)) * (random.random((height, width)) < density)
     source = Tiling(SLOTS, SLOTS if kind == "blas" else 2**lane_bits, width)
     problem = LinearMap(
-        Matrix.from_dense(weights).without_zeros(), source, source.with_features(height), kind == "encrypted"
+        Matrix.from_dense(weights).without_zeros(),
+        source,
+        source.with_features(height),
+        kind == "encrypted",
+        hoists_sums,
     )
     algorithm = (Blas if kind == "blas" else Diagonal)(problem)
     simulator, keys = Simulator(PARAMETERS), KeyRequest(dict.fromkeys(algorithm.work.steps, 2), 2)

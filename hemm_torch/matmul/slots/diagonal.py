@@ -16,7 +16,13 @@ class Diagonal(MapAlgorithm):
 
     def __init__(self, problem: LinearMap) -> None:
         super().__init__(problem)
-        self._map = SlotMap(problem.weights, problem.source, problem.target, encrypted=problem.encrypted)
+        self._map = SlotMap(
+            problem.weights,
+            problem.source,
+            problem.target,
+            encrypted=problem.encrypted,
+            hoists_sums=problem.hoists_sums,
+        )
 
     @property
     def work(self) -> Work:

@@ -32,7 +32,7 @@ fn forward_evaluates_at_the_odd_powers_of_the_root_even_for_residues_of_a_larger
 fn each_direction_undoes_the_other() {
     for degree in [16, 32, 2048, 4096, 32768, 65536] {
         let chosen = moduli(degree);
-        for q in chosen.iter().copied().filter(|q| degree <= 4096 || q.bits() == 50 || q.bits() < 25) {
+        for q in chosen.iter().copied().filter(|q| degree <= 4096 || ![49, 33, 25].contains(&q.bits())) {
             let (ntt, factor) = (Ntt::new(q, degree), -reduced_limit(q));
             for original in Draws::new().hard_cases(reduced_limit(q), degree) {
                 let mut values = original.clone();
