@@ -36,4 +36,4 @@ def save_picture(exhibits: Sequence[Exhibit], path: Path, *, encrypted: bool) ->
     captions = ["The client's\ndigit", f"The server sees\n{server_view}", "The client's\nanswer"]
     for axes, caption in zip(grid[:, 0], captions, strict=True):
         axes.set_ylabel(caption, rotation=0, ha="right", va="center")
-    figure.savefig(path, dpi=120)
+    figure.savefig(path, dpi=120, bbox_inches="tight")

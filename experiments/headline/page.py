@@ -25,12 +25,12 @@ def tables(results: Mapping[str, Result]) -> dict[str, str]:
 
 
 def rewrite(page: Path, new_tables: Mapping[str, str]) -> None:
-    text = page.read_text()
+    text = page.read_text(encoding="utf-8")
     for name, table in new_tables.items():
         if not (old := re.search(rf"<!-- {name} -->\n(.*?)<!-- end -->", text, re.DOTALL)):
             raise ValueError(f"{page} has no marker for the table of {name}")
         text = f"{text[: old.start(1)]}\n{table}\n\n{text[old.end(1) :]}"
-    page.write_text(text)
+    page.write_text(text, encoding="utf-8")
 
 
 def _times(result: Result) -> dict[str, str]:

@@ -10,6 +10,10 @@ import hemm_torch as hemm
 from experiments import algorithm_map, command, ray_scaling, seal_keys
 from experiments.bench import Bench, JobFailedError
 from experiments.bootstrap_benchmark import __main__ as bootstrap_benchmark
+from experiments.headline import __main__ as headline
+from experiments.headline import page, plots
+from experiments.headline.results import Result
+from experiments.headline.works import WORKS
 from experiments.matmul_benchmark import __main__ as matmul_benchmark
 from experiments.matmul_benchmark import weights_runner
 from experiments.matmul_benchmark.bench import MatmulBench
@@ -182,3 +186,27 @@ def test_a_bootstrap_is_held_against_both_ways_to_run_openfhe(run_script, monkey
     monkeypatch.setattr(Bench, "run", lambda _, job, *__, **___: replace(run, server_seconds=seconds[job.backend]))
     results, _ = run_script(bootstrap_benchmark, "--openfhe-python", sys.executable)
     assert [(target["ratio"], target["met"]) for target in results["targets"][1:]] == [(2.5, False), (4, True)]
+
+
+def test_a_headline_work_is_measured_on_one_thread_and_on_two(run_script):
+    before = (headline.DOCS / "performance.md").read_bytes()
+    results, logged = run_script(headline, "--only", "encrypted: 640x64x64")
+    assert list(results["tables"]) == ["growth"]
+    assert (
+        min(logged["metrics"][f"Encrypted  encrypted 640x64x64/{x}/precision_bits"] for x in ("1 thread", "2 threads"))
+        > 9
+    )
+    assert (headline.DOCS / "performance.md").read_bytes() == before
+
+
+def test_the_performance_page_is_rewritten_between_its_markers(tmp_path):
+    run = measure(in_the_clear(torch.clone), torch.clone, [torch.ones(2, 2)] * 2)
+    results = dict.fromkeys(WORKS, Result(run, run, (3.0, 2.0), {"Slow": 50.0, "Quick": 0.5}))
+    (copy := tmp_path / "page.md").write_bytes((headline.DOCS / "performance.md").read_bytes())
+    for _ in range(2):
+        page.rewrite(copy, page.tables(results))
+    text = copy.read_text(encoding="utf-8")
+    assert text.count("| 1.50 | Slow 50.00 s: 25× faster; Quick 500 ms: 4× its time |") == len(page.HEADLINES)
+    assert "## Other figures" in text
+    assert len(plots.beside_peers(results).axes[0].patches) == 2 * len(WORKS)
+    assert len(plots.growth(results).axes) == len(page.SERIES)
