@@ -49,6 +49,12 @@ def _prelu(input: Any, weight: Any) -> Any:
     return _bent(input, weight.reshape(-1, *[1] * (input.ndim - 2)) if weight.numel() > 1 else float(weight.detach()))
 
 
+@implements(F.glu)
+def _glu(input: Any, dim: int = -1) -> Any:
+    values, gates = input.unflatten(dim, (2, -1)).unbind(dim % input.ndim)
+    return values * gates.sigmoid()
+
+
 @implements("logaddexp")
 def _logaddexp(input: Any, other: Any) -> Any:
     return other + F.softplus(input - other)
@@ -74,6 +80,7 @@ def _log_softmax(input: Any, dim: int | None = None, _stacklevel: int = 3, dtype
 
 
 implements("abs", "absolute")(partial(_bent, slope=-1))
+implements("log1p")(lambda input: (input + 1).log())
 for _function in _AS_ONE_SERIES:
     implements(_function)(partial(_series, _function))
 for _name in ("sin", "cos", "clamp", "clip", "clamp_min", "clamp_max"):

@@ -19,7 +19,7 @@ from hemm_torch.tensor.table import implements, name_of
 _REARRANGING = """
     __getitem__ broadcast_to chunk contiguous detach diagonal expand flatten flip index_select moveaxis movedim narrow
     permute positive ravel repeat repeat_interleave reshape roll select split squeeze swapaxes t tile transpose unbind
-    unflatten unfold unsqueeze dim numel size
+    unflatten unfold unsqueeze pixel_shuffle pixel_unshuffle channel_shuffle dim numel size
 """.split()  # noqa: SIM905
 
 

@@ -26,12 +26,15 @@ APPROXIMATED = [
     *(nn.Hardswish(), nn.Hardsigmoid(), nn.Tanhshrink(), nn.LogSoftmax(-1), nn.LogSoftmax(1)),
     *(varied(nn.GroupNorm(2, 4)), varied(nn.InstanceNorm1d(4, affine=True))),
     *(abs, torch.sin, torch.cos, lambda x: x.clamp(-1, 0.5), lambda x: (x + 1).clamp_(min=0.5)),
-    lambda x: x.logsumexp(2),
+    *(lambda x: x.logsumexp(2), nn.GLU(1), lambda x: (x + 12).log1p(), F.normalize, lambda x: x.norm(dim=(1, 2))),
+    *(lambda x: torch.linalg.vector_norm(x, dim=2, keepdim=True), lambda x: F.cosine_similarity(x, x[:, :1], 2)),
+    lambda x: F.cosine_similarity(torch.arange(5.0), x, -1),
 ]
 LINEAR = [
     (nn.Conv3d(2, 2, (2, 3, 1), padding=1), (2, 2, 3, 3, 2)),
     (nn.ConvTranspose2d(2, 4, (3, 2), stride=2, padding=(1, 0), output_padding=1, groups=2), (2, 2, 3, 4)),
     (nn.ConvTranspose3d(1, 2, 2, stride=2), (1, 2, 2, 2)),
+    (nn.Sequential(nn.PixelUnshuffle(2), nn.ChannelShuffle(2), nn.PixelShuffle(2)), (2, 2, 2, 4)),
     (nn.AvgPool3d(2), (2, 1, 4, 4, 2)),
     (nn.AdaptiveAvgPool3d((1, 2, 2)), (2, 1, 3, 3, 3)),
     (nn.Upsample(scale_factor=2), (2, 2, 3, 4)),
@@ -78,6 +81,8 @@ def test_a_model_with_them_can_be_pickled():
     [
         (lambda x: x.clamp(min=x.flip(-1)), "takes only numbers"),
         (lambda x: F.interpolate(x, scale_factor=2, mode="bicubic"), "nearest, area or linear"),
+        (lambda x: x.norm(1), "is Euclidean"),
+        (lambda x: F.normalize(x, eps=0.5), "eps of at most"),
         (lambda x: x.logsumexp((1, 2)), "one dimension at a time"),
     ],
 )
