@@ -34,7 +34,7 @@ test-native:
 
 # Python 3.10 also has an older TenSEAL. The import comes first because the tests would skip OpenFHE without it.
 test-openfhe: $(EXTENSION) $(OPENFHE_VENV)/.dependencies-installed
-	$(OPENFHE_BIN)/python -c "from hemm_torch.backends.openfhe_library import library; library()"
+	$(OPENFHE_BIN)/python -c "from hemm_torch.backends.openfhe.library import library; library()"
 	$(OPENFHE_BIN)/python $(PYTEST) -k "openfhe or seal" --ignore tests/examples $(ARGS)
 
 test-install: $(DEPENDENCIES)

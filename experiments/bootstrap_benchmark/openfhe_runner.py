@@ -9,7 +9,7 @@ from torch import Tensor
 
 from experiments.bootstrap_benchmark.workload import RING_DEGREE, SLOTS, measure_into
 from experiments.measurement import Pipeline
-from hemm_torch.backends.openfhe_library import library
+from hemm_torch.backends.openfhe.library import library
 
 _LEVEL_BUDGET = [3, 3]
 _SCALE_BITS = 50

@@ -7,15 +7,15 @@ from hemm_torch.backends.additive.elgamal import ElGamalBackend
 from hemm_torch.backends.additive.paillier import PaillierBackend
 from hemm_torch.backends.coefficients.backend import CoefficientBackend, CoefficientParameters
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.openfhe import OpenFheBackend
-from hemm_torch.backends.openfhe_ckks import OpenFheCkks
-from hemm_torch.backends.openfhe_exact import OpenFheBfv, OpenFheBgv
-from hemm_torch.backends.openfhe_library import library
+from hemm_torch.backends.openfhe.backend import OpenFheBackend
+from hemm_torch.backends.openfhe.ckks import OpenFheCkks
+from hemm_torch.backends.openfhe.exact import OpenFheBfv, OpenFheBgv
+from hemm_torch.backends.openfhe.library import library
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Backend
-from hemm_torch.backends.seal_bfv import SealBfv
-from hemm_torch.backends.seal_ckks import SealCkks
-from hemm_torch.backends.seal_native import SealNativeBackend
+from hemm_torch.backends.seal.bfv import SealBfv
+from hemm_torch.backends.seal.ckks import SealCkks
+from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.backends.simulate_exact import BfvSimulator, BgvSimulator
 from hemm_torch.errors import HemmError

@@ -16,8 +16,8 @@ from hemm_torch.approx.bootstrapping.method import Wish
 from hemm_torch.approx.bootstrapping.openfhe import OpenFheBootstrapper
 from hemm_torch.backends import noise
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.backends.openfhe_library import library
-from hemm_torch.backends.openfhe_recipe import raising_primes
+from hemm_torch.backends.openfhe.library import library
+from hemm_torch.backends.openfhe.recipe import raising_primes
 from hemm_torch.backends.parameters import MODULUS_LIMITS, SPARSE_LIMITS
 from hemm_torch.backends.registry import open_backend
 from tests.approx.test_bootstrapping import decrypted, periodic

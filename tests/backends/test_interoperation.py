@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from hemm_torch.backends import seal_files
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.seal_ckks import SealCkks
+from hemm_torch.backends.seal import files
+from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.sparse import Matrix
 from tests.backends.support import Party, make_parameters, native_residues, seal_residues, to_wire
 
@@ -27,7 +27,7 @@ class Twins:
 
     def to_seal(self, x):
         backend = self.seal.backend
-        item = seal_files.framed_ciphertext(backend.parms_ids[x.limbs], native_residues(self.native, x))
+        item = files.framed_ciphertext(backend.parms_ids[x.limbs], native_residues(self.native, x))
         return backend.read_ciphertexts([item], x.limbs)[0]
 
 

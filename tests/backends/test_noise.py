@@ -7,8 +7,8 @@ import pytest
 
 from hemm_torch.backends import noise
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.openfhe_ckks import OpenFheCkks
-from hemm_torch.backends.seal_ckks import SealCkks
+from hemm_torch.backends.openfhe.ckks import OpenFheCkks
+from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.backends.sparse import Matrix
 from tests.backends.support import STEPS, Party, make_parameters

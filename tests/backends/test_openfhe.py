@@ -16,9 +16,9 @@ import pytest
 import torch
 
 import hemm_torch as hemm
-from hemm_torch.backends import openfhe_library
-from hemm_torch.backends.openfhe_ckks import OpenFheCkks
-from hemm_torch.backends.openfhe_library import library
+from hemm_torch.backends.openfhe import library as openfhe_library
+from hemm_torch.backends.openfhe.ckks import OpenFheCkks
+from hemm_torch.backends.openfhe.library import library
 from hemm_torch.backends.parameters import find_primes
 from hemm_torch.backends.registry import open_backend
 from hemm_torch.compiler.moduli import general_parameters

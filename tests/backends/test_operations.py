@@ -8,10 +8,10 @@ import pytest
 
 from hemm_torch.backends.counts import Counts
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.openfhe_ckks import OpenFheCkks
+from hemm_torch.backends.openfhe.ckks import OpenFheCkks
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.backends.seal_ckks import SealCkks
-from hemm_torch.backends.seal_native import SealNativeBackend
+from hemm_torch.backends.seal.ckks import SealCkks
+from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.backends.sparse import Matrix
 from tests.backends.support import STEPS, Party, make_parameters

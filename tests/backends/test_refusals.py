@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.openfhe_ckks import OpenFheCkks
+from hemm_torch.backends.openfhe.ckks import OpenFheCkks
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import backend_type, open_backend
-from hemm_torch.backends.seal_ckks import SealCkks
+from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.backends.sparse import Matrix
 from hemm_torch.errors import HemmError

@@ -13,8 +13,8 @@ from torch import nn
 import hemm_torch as hemm
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.backends.seal import SealBackend
-from hemm_torch.backends.seal_native import SealNativeBackend
+from hemm_torch.backends.seal.backend import SealBackend
+from hemm_torch.backends.seal.native import SealNativeBackend
 from tests.backends.support import Party, make_parameters
 from tests.support import assert_converts, assert_matches, general_client, small
 

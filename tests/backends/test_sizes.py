@@ -3,10 +3,10 @@
 import pytest
 
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.openfhe_ckks import OpenFheCkks
+from hemm_torch.backends.openfhe.ckks import OpenFheCkks
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.backends.seal_ckks import SealCkks
-from hemm_torch.backends.seal_native import SealNativeBackend
+from hemm_torch.backends.seal.ckks import SealCkks
+from hemm_torch.backends.seal.native import SealNativeBackend
 from tests.backends.support import Party, make_parameters
 from tests.support import needs_openfhe
 

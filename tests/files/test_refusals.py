@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.backends import seal_files
+from hemm_torch.backends.seal import files
 from hemm_torch.deploy.files import from_bytes, to_bytes
 from hemm_torch.storage import container
 from tests.files.support import FIXTURES, Parts, again
@@ -161,9 +161,9 @@ def test_inputs_in_different_packings_do_not_mix():
 def test_seal_is_not_shown_a_size_that_it_would_trust(monkeypatch):
     client = general_client("tenseal", depth=1)
     backend, (x,) = client.public_keys.evaluator.backend, client.encrypt(torch.ones(2)).store.ciphertexts.items
-    limbs, (residues,) = x.coeff_modulus_size(), seal_files.residues([x])
-    item = seal_files.framed_ciphertext(x.parms_id(), residues)
-    monkeypatch.setattr(seal_files, "read", lambda context, kind, items: shown.update(items) or [])
+    limbs, (residues,) = x.coeff_modulus_size(), files.residues([x])
+    item = files.framed_ciphertext(x.parms_id(), residues)
+    monkeypatch.setattr(files, "read", lambda context, kind, items: shown.update(items) or [])
     shown = set()
     for position in range(len(item) - residues.nbytes):
         try:

@@ -13,8 +13,8 @@ from hemm_torch.approx.bootstrapping.method import Bootstrapper, Wish
 from hemm_torch.backends.cache import plaintext_bytes
 from hemm_torch.backends.counts import Counts
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
-from hemm_torch.backends.openfhe_ckks import OpenFheCkks
-from hemm_torch.backends.openfhe_recipe import (
+from hemm_torch.backends.openfhe.ckks import OpenFheCkks
+from hemm_torch.backends.openfhe.recipe import (
     BABY_STEPS,
     LEAST_PERIOD,
     NOMINAL_BITS,

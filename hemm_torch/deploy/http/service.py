@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.registry import open_backend
-from hemm_torch.backends.seal_native import SealNativeBackend
+from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.client.hybrid.server import ServerModel
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.admission import keys_serve

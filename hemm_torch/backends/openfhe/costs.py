@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hemm_torch.backends.counts import Counts
-from hemm_torch.backends.openfhe_recipe import raising_primes, recipe_of
+from hemm_torch.backends.openfhe.recipe import raising_primes, recipe_of
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import KeyRequest
 

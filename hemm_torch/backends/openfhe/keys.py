@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hemm_torch.backends.openfhe_library import library
+from hemm_torch.backends.openfhe.library import library
 from hemm_torch.backends.protocol import KeyRequest, Secret
 
 TAG_LENGTH = 32

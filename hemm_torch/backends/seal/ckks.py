@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from tenseal import sealapi
 
-from hemm_torch.backends import seal_files
 from hemm_torch.backends.protocol import Ciphertext, Plaintext
-from hemm_torch.backends.seal import SealBackend, SealKeys, refusing, result_of
+from hemm_torch.backends.seal import files
+from hemm_torch.backends.seal.backend import SealBackend, SealKeys, refusing, result_of
 from hemm_torch.backends.sparse import Floats
 from hemm_torch.errors import HemmError
 
@@ -55,7 +55,7 @@ class SealCkks(SealBackend):
             return plaintext
         # The encoder refuses a number near the modulus or past it.
         residues = np.array([[whole % prime] for prime in primes], np.uint64).repeat(self.parameters.ring_degree, 1)
-        return seal_files.plaintext(self.context, self.parms_ids[limbs], residues)
+        return files.plaintext(self.context, self.parms_ids[limbs], residues)
 
     def _decrypted(self, decryptor: Any, x: Ciphertext) -> Floats:
         plaintext = sealapi.Plaintext()

@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 from tenseal import sealapi
 
-from hemm_torch.backends import seal_files
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret, Traits
-from hemm_torch.backends.seal_costs import SealCosts
-from hemm_torch.backends.seal_screen import Form
+from hemm_torch.backends.seal import files
+from hemm_torch.backends.seal.costs import SealCosts
+from hemm_torch.backends.seal.screen import Form
 from hemm_torch.backends.sparse import Floats, Matrix
 from hemm_torch.errors import HemmError
 
@@ -160,25 +160,25 @@ class SealBackend(SealCosts, ABC):
         return [self._sum(keys, (self._rotated(keys, x, step) for x, step in terms), terms[0][0]) for terms in sums]
 
     def write_secret(self, secret: Secret) -> bytes:
-        return seal_files.write_secret(secret)
+        return files.write_secret(secret)
 
     def read_secret(self, item: bytes) -> Secret:
-        return seal_files.read_secret(self.context, item)
+        return files.read_secret(self.context, item)
 
     def write_ciphertexts(self, xs: Sequence[Ciphertext]) -> list[bytes]:
-        return seal_files.write(xs)
+        return files.write(xs)
 
     def read_ciphertexts(self, items: Sequence[bytes], limbs: int) -> list[Ciphertext]:
         parameters = self.parameters
         form = Form(self.parms_ids[limbs], parameters.ring_degree, parameters.chain[:limbs], ntt=self._ntt_form)
-        xs = seal_files.read(self.context, sealapi.Ciphertext, [form.ciphertext(item) for item in items])
+        xs = files.read(self.context, sealapi.Ciphertext, [form.ciphertext(item) for item in items])
         if any(x.is_transparent() for x in xs):
             raise HemmError("A ciphertext has no mask, so SEAL cannot compute on it. Encrypt it again.")
         return xs
 
     def write_keys(self, keys: SealKeys) -> list[bytes]:
         # SEAL saves a set of no keys but does not load it.
-        return seal_files.write([keys.public, *(held for held in (keys.relinearization, keys.galois) if held.size())])
+        return files.write([keys.public, *(held for held in (keys.relinearization, keys.galois) if held.size())])
 
     def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> SealKeys:
         parameters, degree, items = self.parameters, self.parameters.ring_degree, list(items)
@@ -189,11 +189,11 @@ class SealBackend(SealCosts, ABC):
         def table(kind: type[Any], places: int, held: set[int]) -> Any:
             if not held:
                 return kind()
-            return seal_files.read(self.context, kind, [form.switch_keys(items.pop(), places, held)])[0]
+            return files.read(self.context, kind, [form.switch_keys(items.pop(), places, held)])[0]
 
         galois = table(sealapi.GaloisKeys, degree, {self.galois_element(step) // 2 for step in request.rotations})
         relinearization = table(sealapi.RelinKeys, 1, {0} if request.relinearization else set())
-        (public,) = seal_files.read(self.context, sealapi.PublicKey, [form.ciphertext(items.pop())])
+        (public,) = files.read(self.context, sealapi.PublicKey, [form.ciphertext(items.pop())])
         return SealKeys(public, relinearization, galois)
 
     def galois_element(self, step: int) -> int:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hemm_torch.backends.exact import BgvParameters, ExactParameters, Integers
-from hemm_torch.backends.openfhe import OpenFheBackend
-from hemm_torch.backends.openfhe_context import derives_the_special_primes, make_context
-from hemm_torch.backends.openfhe_costs import OpenFheBfvCosts, OpenFheExactCosts
-from hemm_torch.backends.openfhe_library import library
+from hemm_torch.backends.openfhe.backend import OpenFheBackend
+from hemm_torch.backends.openfhe.context import derives_the_special_primes, make_context
+from hemm_torch.backends.openfhe.costs import OpenFheBfvCosts, OpenFheExactCosts
+from hemm_torch.backends.openfhe.library import library
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Ciphertext, Plaintext, Secret, Traits
 from hemm_torch.backends.sparse import Floats

@@ -12,9 +12,9 @@ from tenseal import sealapi
 from hemm_torch.backends.counts import Counts
 from hemm_torch.backends.native import NativeBackend, NativeKeys
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Secret, Traits
-from hemm_torch.backends.seal import SealKeys
-from hemm_torch.backends.seal_bridge import SealBridge
-from hemm_torch.backends.seal_ckks import SealCkks
+from hemm_torch.backends.seal.backend import SealKeys
+from hemm_torch.backends.seal.bridge import SealBridge
+from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.sparse import Floats
 
 # Seconds for one residue that passes through one of SEAL's files.

@@ -8,8 +8,8 @@ import torch
 from tenseal import sealapi
 
 from hemm_torch._native import Prime
-from hemm_torch.backends import seal_files
-from hemm_torch.backends.seal_ckks import SealCkks
+from hemm_torch.backends.seal import files
+from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.errors import HemmError
 
 _UNSEEDED = b"\0"
@@ -24,7 +24,7 @@ class SealBridge:
         self._packers = [Prime(self._degree, prime, torch.get_num_threads) for prime in self._primes]
 
     def from_ciphertexts(self, xs: Sequence[Any]) -> list[bytes]:
-        return [self._packed(parts, range(parts.shape[1])) for parts in seal_files.residues(xs)]
+        return [self._packed(parts, range(parts.shape[1])) for parts in files.residues(xs)]
 
     def to_ciphertexts(self, items: Sequence[bytes], limbs: int) -> list[Any]:
         return self._loaded(sealapi.Ciphertext, self._seal.parms_ids[limbs], items, limbs)
@@ -43,7 +43,7 @@ class SealBridge:
         """
         back = self._sources(pow(galois_element, -1, 2 * self._degree))
         kept = [*range(limbs), len(self._primes) - 1]
-        held = seal_files.residues([digit.data() for digit in digits[:limbs]])
+        held = files.residues([digit.data() for digit in digits[:limbs]])
         return [self._packed(parts.take(back, -1), kept) for parts in held]
 
     def _sources(self, galois_element: int) -> np.ndarray:
@@ -53,11 +53,11 @@ class SealBridge:
         sources: np.ndarray = reverse[(2 * reverse + 1) * galois_element % (2 * self._degree) // 2]
         return sources
 
-    def _packed(self, parts: seal_files.Residues, kept: Sequence[int]) -> bytes:
+    def _packed(self, parts: files.Residues, kept: Sequence[int]) -> bytes:
         limbs = (self._packers[index].pack(part[index].astype(np.float64)) for part in parts for index in kept)
         return b"".join([_UNSEEDED, *limbs])
 
-    def _unpacked(self, item: bytes, limbs: int) -> seal_files.Residues:
+    def _unpacked(self, item: bytes, limbs: int) -> files.Residues:
         if not item.startswith(_UNSEEDED):
             raise HemmError("This ciphertext or key was not made under SEAL's keys. Use the client that made it.")
         centred, start = np.empty((2, limbs, self._degree)), len(_UNSEEDED)
@@ -70,5 +70,5 @@ class SealBridge:
         return centred.astype(np.uint64)
 
     def _loaded(self, kind: type[Any], parms_id: Sequence[int], items: Sequence[bytes], limbs: int) -> list[Any]:
-        framed = [seal_files.framed_ciphertext(parms_id, self._unpacked(item, limbs)) for item in items]
-        return seal_files.read(self._seal.context, kind, framed)
+        framed = [files.framed_ciphertext(parms_id, self._unpacked(item, limbs)) for item in items]
+        return files.read(self._seal.context, kind, framed)

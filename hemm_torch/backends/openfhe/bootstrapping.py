@@ -6,9 +6,9 @@ It needs a context for an encapsulated sparse secret, as its series for a unifor
 from functools import cache
 from typing import Any
 
-from hemm_torch.backends.openfhe_keys import OpenFheKeys, split_at_tag
-from hemm_torch.backends.openfhe_library import library, refusing
-from hemm_torch.backends.openfhe_recipe import BABY_STEPS, NOMINAL_BITS, Recipe
+from hemm_torch.backends.openfhe.keys import OpenFheKeys, split_at_tag
+from hemm_torch.backends.openfhe.library import library, refusing
+from hemm_torch.backends.openfhe.recipe import BABY_STEPS, NOMINAL_BITS, Recipe
 from hemm_torch.backends.protocol import Ciphertext, Secret
 
 

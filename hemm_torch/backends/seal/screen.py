@@ -11,7 +11,7 @@ from typing import BinaryIO, Protocol
 
 import zstandard
 
-from hemm_torch.backends.seal_files import HEADER, UNCOMPRESSED, ZSTANDARD, signature
+from hemm_torch.backends.seal.files import HEADER, UNCOMPRESSED, ZSTANDARD, signature
 from hemm_torch.errors import HemmError
 
 # The magic number, the header's length and the major version. The minor one does not change the form.

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hemm_torch.backends.openfhe import OpenFheBackend, whole
-from hemm_torch.backends.openfhe_bootstrapping import bootstrapped, set_up, uniform_pair
-from hemm_torch.backends.openfhe_context import derives_the_special_primes, make_context
-from hemm_torch.backends.openfhe_keys import OpenFheKeys
-from hemm_torch.backends.openfhe_library import library, refusing
-from hemm_torch.backends.openfhe_recipe import SCALE_BITS, Recipe, follows_the_recipe, recipe_of
+from hemm_torch.backends.openfhe.backend import OpenFheBackend, whole
+from hemm_torch.backends.openfhe.bootstrapping import bootstrapped, set_up, uniform_pair
+from hemm_torch.backends.openfhe.context import derives_the_special_primes, make_context
+from hemm_torch.backends.openfhe.keys import OpenFheKeys
+from hemm_torch.backends.openfhe.library import library, refusing
+from hemm_torch.backends.openfhe.recipe import SCALE_BITS, Recipe, follows_the_recipe, recipe_of
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret, Traits
 from hemm_torch.backends.sparse import Floats
 from hemm_torch.errors import HemmError

@@ -10,8 +10,8 @@ from tenseal import sealapi
 
 from hemm_torch.backends.exact import NOISE_BUDGET_SPENT, ExactParameters
 from hemm_torch.backends.protocol import Ciphertext, Traits
-from hemm_torch.backends.seal import SealBackend, SealKeys, result_of
-from hemm_torch.backends.seal_costs import SealBfvCosts
+from hemm_torch.backends.seal.backend import SealBackend, SealKeys, result_of
+from hemm_torch.backends.seal.costs import SealBfvCosts
 from hemm_torch.backends.sparse import Floats
 from hemm_torch.errors import HemmError
 

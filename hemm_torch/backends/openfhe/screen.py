@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hemm_torch.backends.openfhe_context import least_root
-from hemm_torch.backends.openfhe_keys import TAG_LENGTH, OpenFheKeys, split_at_tag
-from hemm_torch.backends.openfhe_recipe import raising_primes, recipe_of
+from hemm_torch.backends.openfhe.context import least_root
+from hemm_torch.backends.openfhe.keys import TAG_LENGTH, OpenFheKeys, split_at_tag
+from hemm_torch.backends.openfhe.recipe import raising_primes, recipe_of
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import KeyRequest, Plaintext
 from hemm_torch.backends.sparse import Floats

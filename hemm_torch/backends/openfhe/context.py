@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate, count, islice, repeat
 from typing import Any
 
-from hemm_torch.backends.openfhe_library import library, refusing
+from hemm_torch.backends.openfhe.library import library, refusing
 from hemm_torch.backends.parameters import Parameters, primes_below
 
 LEAST_EXCESS = 4

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hemm_torch.backends.openfhe_context import LEAST_EXCESS, derives_the_special_primes
-from hemm_torch.backends.openfhe_costs import OpenFheCosts
-from hemm_torch.backends.openfhe_keys import OpenFheKeys
-from hemm_torch.backends.openfhe_library import library, refusing
-from hemm_torch.backends.openfhe_recipe import MAX_RING_DEGREE
-from hemm_torch.backends.openfhe_screen import Screen
+from hemm_torch.backends.openfhe.context import LEAST_EXCESS, derives_the_special_primes
+from hemm_torch.backends.openfhe.costs import OpenFheCosts
+from hemm_torch.backends.openfhe.keys import OpenFheKeys
+from hemm_torch.backends.openfhe.library import library, refusing
+from hemm_torch.backends.openfhe.recipe import MAX_RING_DEGREE
+from hemm_torch.backends.openfhe.screen import Screen
 from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret, Traits
 from hemm_torch.backends.sparse import Floats, Matrix

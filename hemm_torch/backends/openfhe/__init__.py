@@ -1,0 +1,1 @@
+"""CKKS, BFV and BGV on OpenFHE, which is imported on first use."""
