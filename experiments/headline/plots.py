@@ -20,7 +20,7 @@ def beside_peers(results: Mapping[str, Result]) -> Figure:
     drawn = axes.barh([bar[0] for bar in bars], [theirs / ours - 1 for _, ours, theirs in bars], left=1)
     axes.bar_label(drawn, [comparison(ours, theirs) for _, ours, theirs in bars], padding=3)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xscale="log", xlim=(0.01, 5000), xlabel="The peer's time over ours, on two threads", frame_on=False)
+    axes.set(xscale="log", xlim=(0.005, 5000), xlabel="The peer's time over ours, on two threads", frame_on=False)
     axes.invert_yaxis()
     return figure
 

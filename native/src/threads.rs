@@ -1,22 +1,15 @@
 //! A thread pool that follows the caller's thread count and survives a fork.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
+/// By process and size. None is dropped: its workers own warm heaps, and a forked child has none to signal.
+static POOLS: Mutex<BTreeMap<(u32, usize), Arc<ThreadPool>>> = Mutex::new(BTreeMap::new());
 
 pub fn pool(threads: usize) -> Arc<ThreadPool> {
-    let mut current = POOL.lock().expect("nothing panics under this lock");
-    let process = std::process::id();
-    let pool = match current.take() {
-        Some((owner, pool)) if owner == process && pool.current_num_threads() == threads => pool,
-        stale => {
-            // A forked child has none of the workers that dropping the pool would signal.
-            std::mem::forget(stale.filter(|(owner, _)| *owner != process));
-            Arc::new(ThreadPoolBuilder::new().num_threads(threads).build().expect("threads can be started"))
-        }
-    };
-    *current = Some((process, Arc::clone(&pool)));
-    pool
+    let start = || Arc::new(ThreadPoolBuilder::new().num_threads(threads).build().expect("threads can be started"));
+    let mut pools = POOLS.lock().expect("nothing panics under this lock");
+    Arc::clone(pools.entry((std::process::id(), threads)).or_insert_with(start))
 }
