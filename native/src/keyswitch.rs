@@ -1,20 +1,59 @@
 //! Hybrid key switching. A digit spans as many primes as there are special ones.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use rayon::prelude::*;
 
 use crate::basis::Lifted;
 use crate::encryption::{Ciphertext, SecretKey};
-use crate::limb::{self, Limb};
+use crate::limb::{self, Limb, PairTerm};
+use crate::modulus::Modulus;
 use crate::ring::{Poly, Ring};
+use crate::sampling::PublicSeed;
 
 /// Serves ciphertexts of up to `limbs` primes.
 pub struct SwitchKey {
     pub limbs: usize,
-    pub digits: Vec<Ciphertext>,
+    /// One for each extended prime.
+    columns: Vec<Column>,
+    /// One for each digit.
+    seeds: Vec<Option<PublicSeed>>,
     /// For a rotation key, its step and the permutation that follows the switch.
     pub rotation: Option<(usize, Vec<u32>)>,
+}
+
+/// Both parts of every digit, modulo one prime. Reading keys bounds a rotation's speed, so small residues are packed.
+enum Column {
+    Narrow(Vec<[Vec<i32>; 2]>),
+    Wide(Vec<[Limb; 2]>),
+}
+
+impl Column {
+    fn new(q: Modulus, digits: &[Ciphertext], position: usize) -> Self {
+        let limbs = digits.iter().map(|digit| digit.parts.each_ref().map(|part| part[position].clone()));
+        if q.bits() > i32::BITS {
+            return Self::Wide(limbs.collect());
+        }
+        Self::Narrow(limbs.map(|pair| pair.map(|limb| limb.iter().map(|&x| x as i32).collect())).collect())
+    }
+
+    fn digit(&self, number: usize) -> [Limb; 2] {
+        let widened = |residues: &Vec<i32>| Limb::from_slice(&Vec::from_iter(residues.iter().map(|&x| f64::from(x))));
+        match self {
+            Self::Narrow(digits) => digits[number].each_ref().map(widened),
+            Self::Wide(digits) => digits[number].clone(),
+        }
+    }
+
+    fn add_products(&self, q: Modulus, sums: [&mut [f64]; 2], start: usize, extended: &[Limb]) {
+        fn terms<'a, T>(extended: &'a [Limb], digits: &'a [[impl Deref<Target = [T]>; 2]]) -> Vec<PairTerm<'a, T>> {
+            extended.iter().zip(digits).map(|(x, [b, a])| (&x[..], [&b[..], &a[..]])).collect()
+        }
+        match self {
+            Self::Narrow(digits) => limb::add_pair_products(q, sums, start, &terms(extended, digits)),
+            Self::Wide(digits) => limb::add_pair_products(q, sums, start, &terms(extended, digits)),
+        }
+    }
 }
 
 pub fn digit_ranges(ring: &Ring, limbs: usize) -> Vec<Range<usize>> {
@@ -24,7 +63,18 @@ pub fn digit_ranges(ring: &Ring, limbs: usize) -> Vec<Range<usize>> {
 
 impl SwitchKey {
     pub fn from_digits(ring: &Ring, limbs: usize, digits: Vec<Ciphertext>, step: Option<usize>) -> Self {
-        Self { limbs, digits, rotation: step.map(|step| (step, ring.rotation_sources(step))) }
+        let column = |(position, index): (usize, usize)| Column::new(ring.primes[index].q, &digits, position);
+        Self {
+            limbs,
+            columns: ring.extended(limbs).into_par_iter().enumerate().map(column).collect(),
+            seeds: digits.iter().map(|digit| digit.seed).collect(),
+            rotation: step.map(|step| (step, ring.rotation_sources(step))),
+        }
+    }
+
+    pub fn digits(&self) -> impl IndexedParallelIterator<Item = Ciphertext> {
+        let digit = |number| Ciphertext::from_limbs(self.columns.len(), |i| self.columns[i].digit(number));
+        self.seeds.par_iter().enumerate().map(move |(number, &seed)| Ciphertext { seed, ..digit(number) })
     }
 
     pub fn between(ring: &Ring, source: &SecretKey, target: &SecretKey, limbs: usize) -> Self {
@@ -128,13 +178,12 @@ impl<'a> Decomposition<'a> {
         let q = ring.primes[index].q;
         let special = ring.product(ring.special(), q);
         let position = if in_chain { index } else { key.limbs + index - ring.chain_length };
-        let terms: Vec<_> = extended.iter().zip(&key.digits).map(|(x, digit)| (&x[..], digit.limb(position))).collect();
         let sources = key.rotation.as_ref().map(|(_, sources)| &sources[..]);
         Limb::by_tiles(ring.degree, sources, |start, mut sums: [_; 2]| {
             for (sum, poly) in sums.iter_mut().zip(self.kept).filter(|_| in_chain) {
                 limb::update(q, sum, [&poly[index][start..]], move |_, [x]| q.mul_reduced(x, special));
             }
-            limb::add_pair_products(q, sums, start, &terms);
+            key.columns[position].add_products(q, sums, start, extended);
         })
     }
 }

@@ -131,10 +131,10 @@ pub fn add_multiples<'a>(q: Modulus, target: &mut [f64], terms: impl Iterator<It
     }
 }
 
-pub type PairTerm<'a> = (&'a [f64], [&'a [f64]; 2]);
+pub type PairTerm<'a, T> = (&'a [f64], [&'a [T]; 2]);
 
 /// `sums[k] += Σ shared · pair[k]`, reading from `start` on: the inner loop of products and of key switching.
-pub fn add_pair_products(q: Modulus, sums: [&mut [f64]; 2], start: usize, terms: &[PairTerm]) {
+pub fn add_pair_products<T: Copy + Into<f64>>(q: Modulus, sums: [&mut [f64]; 2], start: usize, terms: &[PairTerm<T>]) {
     let [first, second] = sums;
     for batch in terms.chunks(q.lazy_terms()) {
         // Keys come from memory, which serves several streams at once faster than one after another.
@@ -175,16 +175,22 @@ fn add_tensor(q: Modulus, constant: &mut [f64], linear: &mut [f64], quadratic: &
 }
 
 #[inline(always)]
-fn add_pairs<const N: usize>(q: Modulus, first: &mut [f64], second: &mut [f64], start: usize, terms: &[PairTerm; N]) {
+fn add_pairs<T: Copy + Into<f64>, const N: usize>(
+    q: Modulus,
+    first: &mut [f64],
+    second: &mut [f64],
+    start: usize,
+    terms: &[PairTerm<T>; N],
+) {
     let length = first.len();
-    let (second, mut runs) = (&mut second[..length], [[&[][..]; 3]; N]);
-    for (run, (shared, [x, y])) in runs.iter_mut().zip(terms) {
-        *run = [&shared[start..][..length], &x[start..][..length], &y[start..][..length]];
+    let (second, mut runs) = (&mut second[..length], *terms);
+    for (shared, [x, y]) in &mut runs {
+        (*shared, *x, *y) = (&shared[start..][..length], &x[start..][..length], &y[start..][..length]);
     }
     for i in 0..length {
         let mut sums = (first[i], second[i]);
-        for [shared, x, y] in runs {
-            sums = (sums.0 + q.mul(shared[i], x[i]), sums.1 + q.mul(shared[i], y[i]));
+        for (shared, [x, y]) in runs {
+            sums = (sums.0 + q.mul(shared[i], x[i].into()), sums.1 + q.mul(shared[i], y[i].into()));
         }
         (first[i], second[i]) = sums;
     }

@@ -319,7 +319,7 @@ impl Ring {
 
     fn write_switch_key(&self, py: Python, key: &SwitchKey) -> PyResult<Vec<Vec<u8>>> {
         let basis = self.ring.extended(key.0.limbs);
-        self.map(py, &key.0.digits, |digit| Ok(bytes::write(&self.ring, &basis, digit)))
+        run(py, &self.threads, || key.0.digits().map(|digit| bytes::write(&self.ring, &basis, &digit)).collect())
     }
 
     fn read_switch_key(
