@@ -30,6 +30,8 @@ def cases():
     mask = hemm.plain(torch.tensor([[True, False, False, True]] * 2))
     yield "masked", masked, (small[:, None], mask), {}
     yield "sigmoid", torch.sigmoid, (small,), {"calibration": torch.rand(99, 3), "backend": "tenseal+native"}
+    bootstrapping = {"calibration": torch.rand(99, 3), "bootstrap": True, "tolerance": 0.001}
+    yield "bootstrapped", lambda x: x.tanh().tanh(), (small,), bootstrapping
     yield "encrypted-weights", layer, (small,), {"encrypt_weights": True}
     yield "smmhe", torch.matmul, (small, torch.rand(3, 2)), {"algorithm": "smmhe", "backend": "simulate"}
     yield "seal-bfv", lambda x: x * x, (whole,), {"scheme": "bfv"}
