@@ -68,8 +68,8 @@ def _demonstrate(options: Options, own_digit: Tensor | None) -> None:
     logged_options = ("model", "backend", "encrypted", "encrypt_weights", "full_test_set")
     parameters = {name: getattr(options, name) for name in logged_options}
     parameters |= {"digits": len(digits), "batch_size": chunk_size, "threads": torch.get_num_threads()}
-    # The picture stays out of the log: it shows inputs in the clear, the user's own among them.
-    log_results(parameters=parameters, metrics=metrics)
+    # The picture shows its digits in the clear, so it is logged only if all of them are MNIST's public ones.
+    log_results(parameters=parameters, metrics=metrics, artifacts=[] if options.image else [picture])
 
 
 def _classify_one(net: nn.Module, model: hemm.EncryptedModel, client: hemm.Client, image: Tensor) -> dict[str, float]:

@@ -172,6 +172,7 @@ def test_demo_encrypts_the_weights(monkeypatch, tmp_path):
 
     mnist_demo.run_demo(replace(options, batch_size=1))
     assert logged["metrics"]["batch/agreement"] == 1
+    assert logged["artifacts"] == [tmp_path / "mnist.png"]
     assert logged["metrics"]["setup/model_bytes"] > logged["metrics"]["batch/request_bytes"]
 
 
