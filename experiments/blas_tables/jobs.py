@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from experiments.measurement import Measurement, Pipeline, measure_in_turns
@@ -134,9 +134,11 @@ class Sharing(Job):
 def in_the_clear(shape: Shape, expected: Tensor) -> Pipeline:
     """A `dgemm` on PyTorch's number of threads. Only its time counts, so it passes `expected` off as its result."""
     a, b = (x.double().numpy() for x in _operands(shape))
+    # Finding the libraries takes milliseconds, which must not count as the dgemm's.
+    blas = ThreadpoolController().select(user_api="blas")
 
     def multiply(_: object) -> None:
-        with threadpool_limits(torch.get_num_threads(), user_api="blas"):
+        with blas.limit(limits=torch.get_num_threads()):
             np.matmul(a, b)
 
     return Pipeline(lambda _: None, multiply, lambda _: expected, 0.0)
