@@ -14,7 +14,7 @@ from hemm_torch.backends.openfhe.library import library
 _LEVEL_BUDGET = [3, 3]
 _SCALE_BITS = 50
 # The fewest digits of a key, and so the fastest, that leave 7 levels at 128 bits.
-_DIGITS = 7
+_DIGITS = 6
 
 
 def prepare(levels: int) -> Pipeline:
