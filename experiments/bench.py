@@ -15,7 +15,6 @@ from experiments.measurement import Measurement
 Result = TypeVar("Result")
 
 ROOT = Path(__file__).parents[1]
-OPENFHE_PYTHON = ROOT / ".venv-openfhe" / "bin" / "python"
 
 
 class Job(Protocol):
@@ -28,6 +27,14 @@ class Job(Protocol):
 
 class JobFailedError(Exception):
     """A job could not run, or gave a wrong result."""
+
+
+def require_openfhe(job: object, python: Path) -> None:
+    if not python.is_file():
+        raise JobFailedError(
+            f"{job} needs a Python with OpenFHE, and there is none at {python}. "
+            "`make test-openfhe` builds one, or name your own with --openfhe-python."
+        )
 
 
 def run_apart(job: object, function: Callable[[], Result]) -> Result:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from examples.tracking import log_run
-from experiments.bench import Bench, JobFailedError
+from experiments.bench import ROOT, Bench, JobFailedError
 
 Name = TypeVar("Name")
 Result = TypeVar("Result")
@@ -24,6 +24,16 @@ def new_parser(script: str, description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--output", type=Path, default=Path("outputs"), metavar="DIR", help="for the results (default: outputs)")
     return parser
+
+
+def add_openfhe_option(parser: argparse.ArgumentParser) -> None:
+    add, built = parser.add_argument, ROOT / ".venv-openfhe" / "bin" / "python"
+    add("--openfhe-python", type=Path, default=built, metavar="FILE", help="default: .venv-openfhe's")
+
+
+def add_peer_option(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--peer-python", type=Path, metavar="FILE", help="a Python with orion-fhe and tenseal (default: install one)")
 
 
 def run_rows(names: Iterable[Name], run: Callable[[Name], Iterable[Result]]) -> tuple[list[Result], list[Name]]:

@@ -117,17 +117,17 @@ def precision_bits(outputs: Tensor, expected: Tensor) -> int | None:
 
 
 def _call(pipeline: Pipeline, batch: Batch) -> _Call:
-    request, encrypt_seconds = _timed(pipeline.encrypt, batch)
-    response, server_seconds = _timed(pipeline.serve, request)
-    output, decrypt_seconds = _timed(pipeline.decrypt, response)
+    request, encrypt_seconds = timed(pipeline.encrypt, batch)
+    response, server_seconds = timed(pipeline.serve, request)
+    output, decrypt_seconds = timed(pipeline.decrypt, response)
     size = pipeline.ciphertext_bytes
     sizes = (size(request), size(response)) if size else (None, None)
     return _Call(output, server_seconds, encrypt_seconds + decrypt_seconds, *sizes)
 
 
-def _timed(function: Callable[[Any], Any], argument: Any) -> tuple[Any, float]:
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     start = perf_counter()
-    result = function(argument)
+    result = function(*arguments)
     return result, perf_counter() - start
 
 

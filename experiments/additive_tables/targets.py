@@ -2,10 +2,8 @@
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
-from time import perf_counter
-from typing import Any
 
 import phe
 import torch
@@ -15,6 +13,7 @@ from experiments.additive_tables.counts import vector_counts
 from experiments.additive_tables.jobs import Job, Run
 from experiments.additive_tables.times import AdditiveBench
 from experiments.bench import JobFailedError
+from experiments.measurement import timed
 from experiments.pipelines import checked
 from experiments.products import Shape
 from experiments.units import duration, size
@@ -44,13 +43,13 @@ def paillier(bench: AdditiveBench) -> Iterator[Verdict]:
     print(f"Measuring {job}, and phe's operators", file=sys.stderr)
     model = job.convert().model
     client = hemm.Client(model.spec)
-    request, encrypting = _timed(client.encrypt, job.inputs)
-    response, serving = _timed(model, request)
-    result, decrypting = _timed(client.decrypt, response)
+    request, encrypting = timed(client.encrypt, job.inputs)
+    response, serving = timed(model, request)
+    result, decrypting = timed(client.decrypt, response)
 
     key = client.public_keys.evaluator.keys
     numbers = [phe.EncryptedNumber(key, number) for number in _numbers(request)]
-    products, theirs = _timed(_with_operators, job.weights.tolist(), numbers)
+    products, theirs = timed(_with_operators, job.weights.tolist(), numbers)
     same = [product.ciphertext(be_secure=False) for product in products] == _numbers(response)
     if not (same and torch.equal(result, job.weights @ job.inputs)):
         raise JobFailedError(f"{job} does not match phe or PyTorch")
@@ -78,8 +77,3 @@ def _with_operators(weights: list[list[int]], numbers: list[phe.EncryptedNumber]
 
 def _numbers(x: hemm.EncryptedTensor) -> list[int]:
     return [int.from_bytes(x.ciphertext_bytes(position), "big") for position in range(x.ciphertext_count)]
-
-
-def _timed(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
-    start = perf_counter()
-    return function(*arguments), perf_counter() - start

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.bench import OPENFHE_PYTHON, Bench, JobFailedError
-from experiments.command import exit_if_any, new_parser, record, run_rows, runs_of
+from experiments.bench import Bench, require_openfhe
+from experiments.command import add_openfhe_option, exit_if_any, new_parser, record, run_rows, runs_of
 from experiments.measurement import Measurement
 from experiments.tables import markdown, verdict_table
 from experiments.units import duration, precision, size
@@ -28,14 +28,14 @@ class Bootstrap(NamedTuple):
         return self.backend or "openfhe-alone"
 
 
-# Alone, OpenFHE leaves no more than 7 levels on this ring.
+# Alone, OpenFHE gets fewer levels: more would take more digits in each key, and slow it down.
 JOBS = OURS, *PEERS = Bootstrap("native", 10), Bootstrap("openfhe", 10), Bootstrap(None, 7)
 
 
 def measure(bench: Bench, job: Bootstrap, openfhe_python: Path) -> Measurement:
     python = None if job == OURS else openfhe_python
-    if python and not python.is_file():
-        raise JobFailedError(f"{job} needs a Python with OpenFHE, and there is none at {python}.")
+    if python:
+        require_openfhe(job, python)
     if job.backend:
         return bench.run(job, f"{__package__}.backend_runner", job.backend, job.levels, python=python)
     return bench.run(job, f"{__package__}.openfhe_runner", job.levels, python=python)
@@ -62,9 +62,7 @@ def cells(run: Measurement) -> dict[str, str]:
 
 def main() -> None:
     parser = new_parser("bootstrap_benchmark", __doc__)
-    parser.add_argument(
-        "--openfhe-python", type=Path, default=OPENFHE_PYTHON, metavar="FILE", help="default: .venv-openfhe's"
-    )
+    add_openfhe_option(parser)
     options, bench = parser.parse_args(), Bench()
     runs, failed = run_rows(JOBS, lambda job: [(job, measure(bench, job, options.openfhe_python))])
     verdicts = list(judged(dict(runs)))

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from experiments.bench import OPENFHE_PYTHON, ROOT
-from experiments.command import exit_if_any, new_parser, record, run_rows, runs_of
+from experiments.bench import ROOT
+from experiments.command import add_openfhe_option, add_peer_option, exit_if_any, new_parser, record, run_rows, runs_of
 from experiments.headline import page, plots
 from experiments.headline.peers import Peers
 from experiments.headline.results import measure
@@ -20,8 +20,8 @@ def parse_options() -> argparse.Namespace:
     parser = new_parser("headline", __doc__)
     add = parser.add_argument
     add("--only", default="", metavar="TEXT", help="just the works with this in their name; the docs stay as they are")
-    add("--peer-python", type=Path, metavar="FILE", help="a Python with orion-fhe and tenseal (default: install one)")
-    add("--openfhe-python", type=Path, default=OPENFHE_PYTHON, metavar="FILE", help="default: .venv-openfhe's")
+    add_peer_option(parser)
+    add_openfhe_option(parser)
     options = parser.parse_args()
     if not any(options.only in name for name in WORKS):
         parser.error(f"no work has {options.only!r} in its name. They are: {'; '.join(WORKS)}")

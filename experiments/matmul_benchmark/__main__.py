@@ -4,8 +4,7 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from experiments.bench import OPENFHE_PYTHON
-from experiments.command import exit_if_any, new_parser, record, run_rows, runs_of
+from experiments.command import add_openfhe_option, exit_if_any, new_parser, record, run_rows, runs_of
 from experiments.matmul_benchmark.bench import MatmulBench
 from experiments.matmul_benchmark.shapes import SHAPES
 from experiments.matmul_benchmark.tables import choice_table, prediction_table
@@ -20,7 +19,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="what to measure (default: everything)")
     add("--shapes", nargs="+", type=Shape.parse, default=SHAPES, metavar="NxMxP", help="for the row `choice`")
-    add("--openfhe-python", type=Path, default=OPENFHE_PYTHON, metavar="FILE", help="default: .venv-openfhe's")
+    add_openfhe_option(parser)
     return parser.parse_args()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.bench import Bench, JobFailedError
+from experiments.bench import Bench, require_openfhe
 from experiments.matmul_benchmark.contest import Contest
 from experiments.measurement import Measurement, measure_in_turns
 from experiments.pipelines import checked
@@ -32,11 +32,8 @@ class MatmulBench(Bench):
 
     def product(self, job: Product) -> Measurement:
         python = self._openfhe_python if job.backend == "openfhe" else None
-        if python and not python.is_file():
-            raise JobFailedError(
-                f"{job} needs a Python with OpenFHE, and there is none at {python}. "
-                "`make test-openfhe` builds one, or name your own with --openfhe-python."
-            )
+        if python:
+            require_openfhe(job, python)
         return job.measure_apart(self, python)
 
     def in_turns(self, jobs: Sequence[Product]) -> list[Measurement]:

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from experiments.command import exit_if_any, new_parser, record, run_rows, runs_of
+from experiments.command import add_peer_option, exit_if_any, new_parser, record, run_rows, runs_of
 from experiments.mnist_benchmark.bench import MnistBench
 from experiments.mnist_benchmark.targets import ROWS
 from experiments.tables import cost_table, verdict_table
@@ -20,7 +20,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="what to measure (default: everything)")
     add("--data", type=Path, default=Path("data"), metavar="DIR", help="torchvision's MNIST folder, for accuracy")
-    add("--peer-python", type=Path, metavar="FILE", help="a Python with orion-fhe and tenseal (default: install one)")
+    add_peer_option(parser)
     return parser.parse_args()
 
 

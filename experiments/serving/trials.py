@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import median
-from time import perf_counter, sleep
+from time import sleep
 from typing import Any, TypeAlias
 
 import httpx
 from torch import Tensor
 
 import hemm_torch as hemm
-from experiments.measurement import precision_bits
+from experiments.measurement import precision_bits, timed
 from experiments.serving.process import ServerProcess
 from hemm_torch.deploy.files import to_bytes
 from hemm_torch.deploy.http import protocol
@@ -44,7 +44,7 @@ def latency(work: Work, server: ServerProcess) -> Figures:
     bits = []
     for image in work.images:
         for name, way in ways.items():
-            logits, taken = _timed(way, image)
+            logits, taken = timed(way, image)
             seconds[name].append(taken)
             bits.append(precision_bits(logits, work.net(image)) or 0)
     request = client.encrypt(work.images[0])
@@ -76,7 +76,7 @@ def crowd(work: Work, server: ServerProcess, remotes: Sequence[hemm.RemoteModel]
         return right
 
     with ThreadPoolExecutor(len(remotes)) as threads:
-        right, seconds = _timed(lambda: sum(threads.map(client, range(len(remotes)))))
+        right, seconds = timed(lambda: sum(threads.map(client, range(len(remotes)))))
     return {
         "requests": (requests := len(remotes) * len(work.images)),
         "right": right,
@@ -94,7 +94,7 @@ def restart(work: Work, server: ServerProcess, remotes: Sequence[hemm.RemoteMode
     server.kill()
     with ThreadPoolExecutor(len(remotes)) as threads:
         calls = [threads.submit(remote, image) for remote in remotes]
-        _, seconds = _timed(server.start)
+        _, seconds = timed(server.start)
         right = sum(work.is_right(call.result(), image) for call in calls)
     uploads = len(server.stored_keys().items() - before.items())
     return {"clients": len(remotes), "right": right, "uploads": uploads, "start_seconds": seconds}
@@ -107,12 +107,12 @@ def health(server: ServerProcess, batch: Tensor) -> Figures:
     remote(batch[:1])
     request = remote.client.encrypt(batch)
     with ThreadPoolExecutor(1) as thread, httpx.Client(base_url=server.url, trust_env=False) as http:
-        call = thread.submit(_timed, remote.run, request)
+        call = thread.submit(timed, remote.run, request)
         # Until the request has left, SEAL holds this process's own GIL.
         while not http.get(protocol.HEALTH).json()["queued"] and not call.done():
             sleep(0.001)
         while not waits or not call.done():
-            waits.append(_timed(lambda: http.get(protocol.HEALTH).raise_for_status())[1])
+            waits.append(timed(lambda: http.get(protocol.HEALTH).raise_for_status())[1])
             sleep(0.02)
     return {"call_seconds": call.result()[1], "median_seconds": median(waits), "longest_seconds": max(waits)}
 
@@ -135,8 +135,3 @@ def _malformed(keys: bytes, encrypted: Any, image: Tensor, generator: random.Ran
             ("PUT", path(protocol.KEYS, keys), good),
         ]
     )
-
-
-def _timed(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
-    start = perf_counter()
-    return function(*args), perf_counter() - start
