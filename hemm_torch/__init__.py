@@ -14,15 +14,12 @@ from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.plan import Plan, Step
 from hemm_torch.compiler.signature import plain
 from hemm_torch.compiler.spec import Spec
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.files import load, save
 from hemm_torch.deploy.http import RemoteModel, RemoteServer, connect, serve, serving
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul import Cells, ProductAlgorithm, algorithms, register_algorithm
+from hemm_torch.kernels.matmul import Cells, ProductAlgorithm, algorithms, register_algorithm
 from hemm_torch.nn.registry import register_layer
-from hemm_torch.tensor import EncryptedTensor
-
-# `hemm_torch.matmul` is this function. The package of that name is still reached by `from hemm_torch.matmul import`.
-from hemm_torch.tensor import matmul  # isort: skip
+from hemm_torch.tensor import EncryptedTensor, matmul
 
 __all__ = [
     "Cells",

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hemm_torch.backends import registry as backends
-from hemm_torch.matmul import registry as algorithms
+from hemm_torch.kernels.matmul import registry as algorithms
 from hemm_torch.nn import registry as layers
 
 ROOT = Path(__file__).parents[1]

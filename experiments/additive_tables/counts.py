@@ -9,10 +9,10 @@ from statistics import fmean, stdev
 
 from experiments.additive_tables.jobs import ALGORITHMS, random_matrix
 from experiments.paper_tables.published import Row, published
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.matmul.additive.choice import choose_additive
-from hemm_torch.matmul.additive.cussen import Compression, compressions
-from hemm_torch.matmul.algorithm import WholeMap
+from hemm_torch.core.sparse import Matrix
+from hemm_torch.kernels.matmul.additive.choice import choose_additive
+from hemm_torch.kernels.matmul.additive.cussen import Compression, compressions
+from hemm_torch.kernels.matmul.algorithm import WholeMap
 
 PUBLISHED_ROUNDS = 4
 SAMPLES = 200

@@ -19,8 +19,8 @@ from hemm_torch.backends.coefficients.formats import Format, SharedA
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind, by_block, rekeyed
 from hemm_torch.backends.coefficients.secret import Secret
 from hemm_torch.backends.coefficients.sharing import Merger
-from hemm_torch.backends.parameters import MODULUS_LIMITS
-from hemm_torch.matmul.blas.problem import Ring
+from hemm_torch.core.parameters import MODULUS_LIMITS
+from hemm_torch.kernels.matmul.blas.problem import Ring
 
 # The conversions run on one prime, with the room for values that a product would leave.
 _MODULUS, _SCALE = 2.0**44, 2.0**30

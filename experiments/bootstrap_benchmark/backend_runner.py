@@ -7,11 +7,11 @@ import torch
 
 from experiments.bootstrap_benchmark.workload import RING_DEGREE, SLOTS, measure_into
 from experiments.measurement import Pipeline
-from hemm_torch.approx.bootstrapping.method import Wish
-from hemm_torch.approx.bootstrapping.registry import METHODS
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.backends.parameters import MODULUS_LIMITS
 from hemm_torch.backends.registry import open_backend
+from hemm_torch.core.parameters import MODULUS_LIMITS
+from hemm_torch.kernels.bootstrap.method import Wish
+from hemm_torch.kernels.bootstrap.registry import METHODS
 
 _SCALE_BITS = 40
 

@@ -12,7 +12,7 @@ import torch
 
 from hemm_torch.approx.series import Series
 from hemm_torch.approx.sign import GAPS, CompositeRelu
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 Degree: TypeAlias = int | tuple[int, ...]
 """Of one series, or of each stage of a composite ReLU."""

@@ -14,7 +14,7 @@ import torch
 from numpy.polynomial import chebyshev
 
 from hemm_torch.approx.series import Series
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.sparse import Floats
 
 GAPS: dict[tuple[int, ...], float] = {
     (13, 15, 15): 2**-8.1,

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Callable, Hashable
 
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Backend, Plaintext
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats
 
 
 def plaintext_bytes(parameters: Parameters, limbs: int) -> int:

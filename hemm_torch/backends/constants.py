@@ -9,7 +9,7 @@ from typing import Any
 from hemm_torch.backends.cache import PlaintextCache
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import Ciphertext, Plaintext
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.sparse import Floats
 
 
 @dataclass(eq=False, repr=False)

@@ -10,12 +10,12 @@ from functools import reduce
 
 import numpy as np
 
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Backend, Ciphertext, KeyMaterial, KeyRequest
 from hemm_torch.backends.registry import open_backend
 from hemm_torch.backends.rotations import Rotator
-from hemm_torch.backends.sparse import Floats, Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats, Matrix
 
 
 @dataclass(frozen=True)

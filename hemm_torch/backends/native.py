@@ -11,9 +11,10 @@ import torch
 
 from hemm_torch._native import Bootstrapping, Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey
 from hemm_torch.backends.native_costs import NativeCosts
-from hemm_torch.backends.parameters import BootstrapParameters, Parameters
-from hemm_torch.backends.protocol import KeyRequest, Traits
-from hemm_torch.backends.sparse import Floats, Matrix
+from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.core.parameters import BootstrapParameters, Parameters
+from hemm_torch.core.sparse import Floats, Matrix
+from hemm_torch.core.traits import Traits
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from hemm_torch.backends.openfhe.backend import OpenFheBackend
 from hemm_torch.backends.openfhe.ckks import OpenFheCkks
 from hemm_torch.backends.openfhe.exact import OpenFheBfv, OpenFheBgv
 from hemm_torch.backends.openfhe.library import library
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.backends.seal.bfv import SealBfv
 from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.backends.simulate_exact import BfvSimulator, BgvSimulator
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
 
 _Kind = TypeVar("_Kind", bound=type[Backend])
 

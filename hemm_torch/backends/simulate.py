@@ -12,14 +12,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from hemm_torch.backends import noise
-from hemm_torch.backends.counts import Counts, combination_counts
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.native_costs import NativeCosts
-from hemm_torch.backends.parameters import Parameters
-from hemm_torch.backends.protocol import KeyRequest, Traits
-from hemm_torch.backends.sparse import Floats, Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.core import noise
+from hemm_torch.core.counts import Counts, combination_counts
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats, Matrix
+from hemm_torch.core.traits import Traits
 
 
 @dataclass(frozen=True)

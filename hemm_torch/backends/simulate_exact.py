@@ -6,14 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from hemm_torch.backends.exact import ExactParameters
 from hemm_torch.backends.openfhe.costs import OpenFheExactCosts
 from hemm_torch.backends.openfhe.exact import OpenFheBgv
-from hemm_torch.backends.protocol import Traits
 from hemm_torch.backends.seal.bfv import SealBfv
 from hemm_torch.backends.seal.costs import SealBfvCosts
 from hemm_torch.backends.simulate import Simulator, Slots
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.exact import ExactParameters
+from hemm_torch.core.sparse import Floats
+from hemm_torch.core.traits import Traits
 
 
 class ExactSimulator(Simulator):

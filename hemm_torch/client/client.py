@@ -10,23 +10,23 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.formats import Format
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.parameters import check_security_level
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import backend_type, client_backend, open_backend
 from hemm_torch.backends.rotations import power_of_two_steps
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.client.public_keys import PUBLIC_KEYS, Encryptor, PublicKeys
 from hemm_torch.compiler.memory import require_room_for_keys
 from hemm_torch.compiler.moduli import general_parameters
 from hemm_torch.compiler.options import require_number
 from hemm_torch.compiler.ranges import Interval
 from hemm_torch.compiler.spec import Spec
-from hemm_torch.errors import HemmError
-from hemm_torch.observation import observed
-from hemm_torch.storage.container import require
-from hemm_torch.storage.disk import FilePath, created, opened
-from hemm_torch.storage.document import Writer
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.observation import observed
+from hemm_torch.core.parameters import check_security_level
+from hemm_torch.core.sparse import Floats
+from hemm_torch.formats.container import require
+from hemm_torch.formats.disk import FilePath, created, opened
+from hemm_torch.formats.document import Writer
 from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as
 from hemm_torch.tensor.matrix_store import MatrixStore
 

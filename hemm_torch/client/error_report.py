@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.probes import tensors_in
 from hemm_torch.compiler.additive.executor import AdditiveExecutor
@@ -15,7 +14,8 @@ from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.plan import table
 from hemm_torch.compiler.program import Program, SeriesOperation
 from hemm_torch.compiler.reference import values_of
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 # The input of a polynomial may lie this share of its radius outside the range, to no harm.

@@ -12,20 +12,20 @@ from hemm_torch.backends.coefficients.formats import Format
 from hemm_torch.backends.coefficients.keys import KeySpec, Kind
 from hemm_torch.backends.coefficients.secret import encrypt_publicly
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.admission import keys_serve
 from hemm_torch.compiler.arrangement import common_batch
 from hemm_torch.compiler.ranges import Interval
 from hemm_torch.compiler.signature import Key, as_tensor, describe
 from hemm_torch.compiler.spec import Origin, ProductSpec, Spec
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.observation import observed
+from hemm_torch.core.sparse import Floats
+from hemm_torch.formats.codec import AS_IT_IS, Codec, fields
+from hemm_torch.formats.container import require
+from hemm_torch.formats.document import Reader, Writer
+from hemm_torch.formats.keys import read_keys, write_keys
+from hemm_torch.formats.specs import SPEC
 from hemm_torch.layouts.tiling import Tiling
-from hemm_torch.observation import observed
-from hemm_torch.storage.codec import AS_IT_IS, Codec, fields
-from hemm_torch.storage.container import require
-from hemm_torch.storage.document import Reader, Writer
-from hemm_torch.storage.keys import read_keys, write_keys
-from hemm_torch.storage.specs import SPEC
 from hemm_torch.tensor.ciphertext_store import CiphertextStore, fresh_rows
 from hemm_torch.tensor.encrypted import EncryptedTensor
 from hemm_torch.tensor.matrix_store import MatrixStore

@@ -3,11 +3,11 @@
 from functools import cache
 
 from hemm_torch.approx.activation import Approximation, Degree
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.error_meter import ErrorMeter, samples
 from hemm_torch.compiler.graph import Graph, Node, Pointwise, Softmax
 from hemm_torch.compiler.ranges import Ranges
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 
 # Errors this many times the tolerance do not cancel, so their sum need not be measured.
 _HOPELESS = 4

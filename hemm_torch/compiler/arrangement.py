@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import torch
 
-from hemm_torch.backends.sparse import Floats, Indices
 from hemm_torch.compiler.signature import Key, describe
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats, Indices
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Indices
 from hemm_torch.compiler.families import Family, complete_layouts, find_families
 from hemm_torch.compiler.graph import Graph, Linear, MatMul, Node, PlainInput, Pointwise, Product
 from hemm_torch.compiler.lowering import Toll
+from hemm_torch.core.sparse import Indices
+from hemm_torch.kernels.matmul.algorithm import Shape
+from hemm_torch.kernels.matmul.choice import Clock, choose_kernel, objections_to
+from hemm_torch.kernels.matmul.grids.pool import Side
+from hemm_torch.kernels.matmul.kernel import Kernel, Task
+from hemm_torch.kernels.matmul.routine import Entry, ProductRoutine, result_tiling, wanted_tiling
 from hemm_torch.layouts.tiling import Tiling
-from hemm_torch.matmul.algorithm import Shape
-from hemm_torch.matmul.choice import Clock, choose_kernel, objections_to
-from hemm_torch.matmul.grids.pool import Side
-from hemm_torch.matmul.kernel import Kernel, Task
-from hemm_torch.matmul.routine import Entry, ProductRoutine, result_tiling, wanted_tiling
 
 # A layer on groups with more entries than this keeps its inner lanes, and is not written out for another layout.
 _SMALL_LAYER = 2**18

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.arrangement import Arrangement
 from hemm_torch.compiler.graph import Graph
 from hemm_torch.compiler.signature import Key, Plain, as_tensor, describe
 from hemm_torch.compiler.tracing import Interface
 from hemm_torch.compiler.verification import Captured
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 
 FEW_ROWS = 10
 _VALUES_AT_ONCE = 2**23

@@ -16,7 +16,7 @@ from hemm_torch.compiler.polynomials import gather_polynomials
 from hemm_torch.compiler.signature import Key, Signature
 from hemm_torch.compiler.tracing import trace
 from hemm_torch.compiler.verification import Captured
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 
 def capture(network: Any, example: Any, batch_dim: int | str | None, *, gathers: bool) -> Captured:

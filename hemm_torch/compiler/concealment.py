@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from hemm_torch.backends.sparse import Matrix
 from hemm_torch.compiler.graph import Graph, Linear, Node, Sum
 from hemm_torch.compiler.tape import Tape
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Matrix
 
 
 def factors_as_layers(graph: Graph) -> Graph:

@@ -12,7 +12,6 @@ from torch import nn
 
 from hemm_torch.approx.activation import Approximation
 from hemm_torch.backends.cache import PlaintextCache
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.additive.planner import plan_additive
 from hemm_torch.compiler.approximation import approximate, calibrated_nodes
 from hemm_torch.compiler.arrangement import common_batch
@@ -38,10 +37,11 @@ from hemm_torch.compiler.ranges import default_margin, find_ranges
 from hemm_torch.compiler.sizing import CkksSizer
 from hemm_torch.compiler.softmax import expand_softmaxes
 from hemm_torch.compiler.verification import Captured
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.observation import observed
+from hemm_torch.core.sparse import Floats
 from hemm_torch.nn.activation import Approximated
 from hemm_torch.nn.registry import copied, swapped_copy
-from hemm_torch.observation import observed
 
 
 @observed("convert")

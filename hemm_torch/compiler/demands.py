@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.calibration import FEW_ROWS
 from hemm_torch.compiler.graph import Graph, Linear, Node, Pointwise, Sum
 from hemm_torch.compiler.ranges import LARGEST, Ranges
 from hemm_torch.compiler.tracing import Output
+from hemm_torch.core.sparse import Floats
 
 # How far past its calibrated range an output may lie before decryption calls it an overflow.
 _OUTPUT_ROOM = 2

@@ -2,7 +2,6 @@
 
 from itertools import accumulate
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.graph import Graph, MatMul, Node
 from hemm_torch.compiler.memory import peak_bytes
 from hemm_torch.compiler.packing import Packing
@@ -12,6 +11,7 @@ from hemm_torch.compiler.program import BootstrapOperation, SeriesOperation
 from hemm_torch.compiler.ranges import Interval, Ranges
 from hemm_torch.compiler.spec import InputSpec, PackingSpec, Spec
 from hemm_torch.compiler.tracing import Interface
+from hemm_torch.core.sparse import Floats
 
 
 def write_spec(

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from hemm_torch.backends.sparse import Indices
 from hemm_torch.compiler.blueprint import Blueprint, Draft, Hopeless, Setting
 from hemm_torch.compiler.graph import Linear, MatMul, Node, PlainInput
+from hemm_torch.core.sparse import Indices
+from hemm_torch.kernels.matmul.choice import product_algorithms
+from hemm_torch.kernels.matmul.registry import NotApplicable
+from hemm_torch.kernels.matmul.routine import ProductRoutine
 from hemm_torch.layouts.patches import unroll
 from hemm_torch.layouts.tiling import power_of_two_above
-from hemm_torch.matmul.choice import product_algorithms
-from hemm_torch.matmul.registry import NotApplicable
-from hemm_torch.matmul.routine import ProductRoutine
 
 # Kernels gain from lanes that are filled, so only the most lanes that work are compared.
 _LANES_COMPARED = 3

@@ -6,16 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hemm_torch.approx.bootstrapping.registry import bootstrapper_for
-from hemm_torch.backends import noise
 from hemm_torch.backends.constants import Constants
-from hemm_torch.backends.counts import Counts, Work
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.parameters import Parameters
-from hemm_torch.backends.protocol import KeyRequest, Traits
+from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import backend_type
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.graph import stacked_product
 from hemm_torch.compiler.program import (
     BootstrapOperation,
@@ -29,6 +24,12 @@ from hemm_torch.compiler.program import (
     Value,
 )
 from hemm_torch.compiler.ranges import RECALIBRATE, Interval
+from hemm_torch.core import noise
+from hemm_torch.core.counts import Counts, Work
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats
+from hemm_torch.core.traits import Traits
+from hemm_torch.kernels.bootstrap.registry import bootstrapper_for
 from hemm_torch.layouts.tiling import Tiling, power_of_two_above
 
 _VALUES_AT_ONCE = 2**18

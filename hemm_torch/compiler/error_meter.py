@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from hemm_torch.approx.activation import Approximation
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.calibration import chunks
 from hemm_torch.compiler.graph import Graph, Linear, Node
+from hemm_torch.core.sparse import Floats
 
 # A search evaluates its rows many times, and keeps every node's values on them.
 _MOST_ROWS = 256

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hemm_torch.backends.exact import MAX_PLAIN_BITS
-from hemm_torch.backends.parameters import Parameters
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.exact_moduli import exact_parameters
 from hemm_torch.compiler.graph import Graph, Linear, MatMul, Product, Sum
 from hemm_torch.compiler.moduli import ring_degrees
@@ -15,7 +12,10 @@ from hemm_torch.compiler.options import Options
 from hemm_torch.compiler.program import LinearOperation, MatMulOperation, Program, SumOperation
 from hemm_torch.compiler.ranges import LARGEST, Ranges
 from hemm_torch.compiler.sizing import Sizer
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.exact import MAX_PLAIN_BITS
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats
 
 # Interval bounds are worked out in doubles.
 _ROUNDING_ROOM = 1 + 1e-9

@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import count, islice
 
-from hemm_torch.backends.counts import Counts
-from hemm_torch.backends.exact import MAX_PLAIN_BITS, BfvParameters, BgvParameters, ExactParameters
-from hemm_torch.backends.exact_noise import spare_bits
-from hemm_torch.backends.parameters import is_prime, primes_below
-from hemm_torch.backends.protocol import Backend, Traits
+from hemm_torch.backends.protocol import Backend
 from hemm_torch.compiler.moduli import modulus_limit
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.exact import MAX_PLAIN_BITS, BfvParameters, BgvParameters, ExactParameters
+from hemm_torch.core.exact_noise import spare_bits
+from hemm_torch.core.parameters import is_prime, primes_below
+from hemm_torch.core.traits import Traits
 
 _KINDS = {kind.scheme: kind for kind in (BfvParameters, BgvParameters)}
 _LEAST_PRIME_BITS = 24

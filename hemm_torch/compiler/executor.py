@@ -14,7 +14,6 @@ import torch
 from hemm_torch.backends.cache import PlaintextCache
 from hemm_torch.backends.constants import Constants, Vault
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.admission import is_as_encrypted
 from hemm_torch.compiler.arrangement import common_batch
 from hemm_torch.compiler.emulation import Emulator
@@ -26,7 +25,8 @@ from hemm_torch.compiler.ranges import RECALIBRATE, Interval
 from hemm_torch.compiler.signature import Key, as_tensor, describe
 from hemm_torch.compiler.spec import Origin, Spec
 from hemm_torch.compiler.tracing import Interface
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 from hemm_torch.tensor.ciphertext_store import CiphertextStore
 from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as
 from hemm_torch.tensor.view import View

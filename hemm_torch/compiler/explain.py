@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from hemm_torch.backends.counts import Counts
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.options import require_number
 from hemm_torch.compiler.plan import COUNT_COLUMNS, duration, size, table
 from hemm_torch.compiler.signature import Plain, as_tensor
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul.registry import NotApplicable, algorithms
-from hemm_torch.observation import observed
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.observation import observed
+from hemm_torch.kernels.matmul.registry import NotApplicable, algorithms
 
 _LARGEST_MATRIX = 2**26
 _LARGEST_INTEGER = 2**15 - 1

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Indices
 from hemm_torch.compiler.graph import Graph, Linear, MatMul, Node, Sum
+from hemm_torch.core.sparse import Indices
 from hemm_torch.layouts.tiling import EMPTY, Tiling, power_of_two_above
 
 _LARGEST_FOLLOWED = 2**23

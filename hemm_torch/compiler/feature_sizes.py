@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.graph import Graph, Linear, Node
+from hemm_torch.core.sparse import Floats
 
 # Sizes are used once a common unit would raise the noise by this much.
 _WORTHWHILE_GAIN = 2**8

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
 from hemm_torch.compiler.graph import Graph, Linear, Node, Sum
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 from hemm_torch.tensor.statistics import SMALL_GROUP
 
 _LARGEST_WRITTEN_OUT = 2**23

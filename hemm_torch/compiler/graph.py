@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation, Approximation
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 from hemm_torch.nn.softmax import exact_softmax
 from hemm_torch.tensor.masks import Mask
 

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from hemm_torch.approx.evaluation import ScaledSeries
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.evaluator import is_whole
 from hemm_torch.compiler.graph import Graph, Linear, MatMul, Node, PlainInput, Pointwise, Product, Sum
@@ -23,6 +22,7 @@ from hemm_torch.compiler.program import (
     SumOperation,
 )
 from hemm_torch.compiler.ranges import Ranges
+from hemm_torch.kernels.polynomial import ScaledSeries
 
 # A leading coefficient below this share of the values would, as the unit, cost too much of the modulus.
 _SMALLEST_LEAD = 2.0**-12

@@ -2,7 +2,7 @@
 
 from hemm_torch.compiler.graph import Graph, Sum
 from hemm_torch.compiler.tape import Tape
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 from hemm_torch.tensor.masks import MINUS_INFINITY
 
 

@@ -12,7 +12,7 @@ from hemm_torch.compiler.packing import Packing
 from hemm_torch.compiler.plan import size
 from hemm_torch.compiler.planner import Decisions
 from hemm_torch.compiler.program import LinearOperation
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 # Python with PyTorch.
 _PROCESS_BYTES = 2**29

@@ -11,8 +11,8 @@ from hemm_torch.compiler.executor import Executor, Runner
 from hemm_torch.compiler.plan import Plan, Step
 from hemm_torch.compiler.signature import Key
 from hemm_torch.compiler.spec import Spec
-from hemm_torch.errors import HemmError
-from hemm_torch.observation import observed
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.observation import observed
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from hemm_torch.backends import noise
-from hemm_torch.backends.counts import Counts
-from hemm_torch.backends.parameters import MODULUS_LIMITS, Parameters, find_primes
 from hemm_torch.backends.protocol import Backend
+from hemm_torch.core import noise
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.parameters import MODULUS_LIMITS, Parameters, find_primes
 
 _INSECURE_RING = 1024
 # Smaller primes that suit the ring grow too scarce to keep the scales together.

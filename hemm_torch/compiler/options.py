@@ -7,11 +7,11 @@ from numbers import Integral, Real
 
 from hemm_torch.backends.additive.backend import AdditiveBackend
 from hemm_torch.backends.coefficients.gemm import Gemm
-from hemm_torch.backends.parameters import check_security_level
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.backends.registry import backend_type
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul.registry import check_name
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import check_security_level
+from hemm_torch.kernels.matmul.registry import check_name
 
 BIT_WIDTHS = range(2, 25)
 

@@ -9,16 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hemm_torch.approx.bootstrapping.method import Bootstrapper
-from hemm_torch.approx.bootstrapping.registry import bootstrapper_for
 from hemm_torch.backends.cache import plaintext_bytes
 from hemm_torch.backends.constants import Constants
-from hemm_torch.backends.counts import Counts, Work
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Backend, KeyRequest
 from hemm_torch.backends.rotations import composing_keys
-from hemm_torch.backends.sparse import Matrix
 from hemm_torch.compiler.blueprint import Blueprint
 from hemm_torch.compiler.emulation import element_wise_work
 from hemm_torch.compiler.program import (
@@ -31,11 +26,16 @@ from hemm_torch.compiler.program import (
     SumOperation,
     Value,
 )
+from hemm_torch.core.counts import Counts, Work
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Matrix
+from hemm_torch.kernels.bootstrap.method import Bootstrapper
+from hemm_torch.kernels.bootstrap.registry import bootstrapper_for
+from hemm_torch.kernels.matmul.algorithm import LinearMap, MapAlgorithm
+from hemm_torch.kernels.matmul.choice import SECONDS_PER_BYTE_SENT, Clock, choose_map
+from hemm_torch.kernels.matmul.registry import NotApplicable
+from hemm_torch.kernels.matmul.routine import ProductRoutine
 from hemm_torch.layouts.conversion import Places, in_inner_lanes
-from hemm_torch.matmul.algorithm import LinearMap, MapAlgorithm
-from hemm_torch.matmul.choice import SECONDS_PER_BYTE_SENT, Clock, choose_map
-from hemm_torch.matmul.registry import NotApplicable
-from hemm_torch.matmul.routine import ProductRoutine
 
 Routine: TypeAlias = MapAlgorithm | ProductRoutine
 Routines: TypeAlias = dict[int, Routine]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hemm_torch.backends.counts import Counts
-from hemm_torch.backends.parameters import BootstrapParameters, Parameters
 from hemm_torch.compiler.ranges import Interval
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.parameters import BootstrapParameters, Parameters
 
 COUNT_COLUMNS = {"rot": "rotations", "mul": "multiplications", "plain mul": "plain_multiplications"}
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Backend, KeyRequest
 from hemm_torch.compiler.blueprint import Setting
 from hemm_torch.compiler.drafter import Drafter
@@ -18,10 +17,11 @@ from hemm_torch.compiler.options import Options
 from hemm_torch.compiler.packing import MAX_BLOCK_BYTES, Packer, Packing
 from hemm_torch.compiler.program import Program
 from hemm_torch.compiler.sizing import Sizer
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul.choice import Clock, product_algorithms
-from hemm_torch.matmul.grids.pool import Side
-from hemm_torch.matmul.registry import NotApplicable
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.kernels.matmul.choice import Clock, product_algorithms
+from hemm_torch.kernels.matmul.grids.pool import Side
+from hemm_torch.kernels.matmul.registry import NotApplicable
 
 Lower: TypeAlias = Callable[[tuple[tuple[int, Toll], ...]], Program]
 

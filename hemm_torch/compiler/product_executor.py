@@ -15,13 +15,13 @@ import torch
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.arrangement import common_batch
 from hemm_torch.compiler.executor import Runner
 from hemm_torch.compiler.plan import Step
 from hemm_torch.compiler.signature import Key
 from hemm_torch.compiler.single_product import SingleProduct
-from hemm_torch.matmul.blas.algorithm import CoefficientAlgorithm
+from hemm_torch.core.sparse import Floats
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm
 from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as
 from hemm_torch.tensor.matrix_store import Layout, MatrixStore
 from hemm_torch.tensor.view import View

@@ -13,7 +13,6 @@ from hemm_torch.backends.coefficients.basis import magnitude
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.graph import Linear
 from hemm_torch.compiler.options import Options
 from hemm_torch.compiler.packing import MAX_KEY_BYTES
@@ -24,13 +23,14 @@ from hemm_torch.compiler.ranges import LARGEST, Interval
 from hemm_torch.compiler.single_product import SingleProduct
 from hemm_torch.compiler.spec import InputSpec, ProductSpec
 from hemm_torch.compiler.verification import Captured
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul.algorithm import Shape
-from hemm_torch.matmul.blas.algorithm import CoefficientAlgorithm
-from hemm_torch.matmul.blas.choice import ALGORITHMS, candidates
-from hemm_torch.matmul.blas.problem import Factor, Problem
-from hemm_torch.matmul.grids.pool import Side
-from hemm_torch.matmul.registry import ON_COEFFICIENTS, NotApplicable
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
+from hemm_torch.kernels.matmul.algorithm import Shape
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm
+from hemm_torch.kernels.matmul.blas.choice import ALGORITHMS, candidates
+from hemm_torch.kernels.matmul.blas.problem import Factor, Problem
+from hemm_torch.kernels.matmul.grids.pool import Side
+from hemm_torch.kernels.matmul.registry import ON_COEFFICIENTS, NotApplicable
 from hemm_torch.tensor.matrix_store import Layout
 
 # A smaller product has milliseconds to gain, and its result in slots takes further operations.

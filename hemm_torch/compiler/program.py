@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from hemm_torch.approx.bootstrapping.method import Bootstrapper
-from hemm_torch.approx.evaluation import ScaledSeries
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
+from hemm_torch.core.sparse import Floats, Indices, Matrix
+from hemm_torch.kernels.bootstrap.method import Bootstrapper
+from hemm_torch.kernels.polynomial import ScaledSeries
 from hemm_torch.layouts.tiling import Tiling
 
 Value: TypeAlias = Any

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.calibration import chunks
 from hemm_torch.compiler.graph import Graph, Linear, MatMul, Node, Pointwise, Product, Sum
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 
 _Bounds: TypeAlias = tuple[Floats, Floats]
 

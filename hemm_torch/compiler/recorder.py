@@ -16,10 +16,10 @@ from torch import nn
 from torch.utils._pytree import tree_map, tree_map_only
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
 from hemm_torch.compiler.graph import Linear, MatMul, Node, PlainInput, Pointwise, Product, Softmax, Sum
 from hemm_torch.compiler.tape import Recorded, Tape
-from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.store import Call, Matrices, Rows, Store, forced_algorithm
 from hemm_torch.tensor.table import name_of

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.graph import stacked_product
 from hemm_torch.compiler.program import (
     BootstrapOperation,
@@ -17,6 +16,7 @@ from hemm_torch.compiler.program import (
     SeriesOperation,
     SumOperation,
 )
+from hemm_torch.core.sparse import Floats
 
 
 def values_of(program: Program, inputs: Sequence[Floats], *, exact: bool) -> Iterator[Floats]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 Key: TypeAlias = int | str
 

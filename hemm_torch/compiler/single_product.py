@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats, Indices
 from hemm_torch.compiler.graph import Graph, Linear, MatMul, Node, Sum, stacked_product
+from hemm_torch.core.sparse import Floats, Indices
 from hemm_torch.layouts.window import Window
 
 

@@ -9,14 +9,14 @@ from functools import cache
 
 import numpy as np
 
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import Backend
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.demands import Demands
 from hemm_torch.compiler.emulation import Emulator
 from hemm_torch.compiler.moduli import budgets, precise_parameters, ring_degrees
 from hemm_torch.compiler.options import Options
 from hemm_torch.compiler.program import Program
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats
 
 # Results may reach this share of the modulus; the rest is room in which to notice an overflow.
 _USABLE_CAPACITY = 0.25

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import torch
 
 from hemm_torch.approx.softmax import TEMPERATURES, Stages, choose_stages
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.calibration import chunks
 from hemm_torch.compiler.fusion import fuse
 from hemm_torch.compiler.graph import Graph, Node, Softmax
 from hemm_torch.compiler.ranges import LARGEST, Interval
 from hemm_torch.compiler.recorder import NodeStore, Recorder
 from hemm_torch.compiler.tape import Tape
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 from hemm_torch.nn.softmax import softmax_in_stages
 from hemm_torch.tensor.masks import Mask
 from hemm_torch.tensor.operand import Operand

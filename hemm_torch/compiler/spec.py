@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.arrangement import Arrangement, float_rows
 from hemm_torch.compiler.exact import require_whole
 from hemm_torch.compiler.ranges import RECALIBRATE, Interval
 from hemm_torch.compiler.signature import Key, Signature, describe
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats
 from hemm_torch.layouts.tiling import Tiling
 from hemm_torch.tensor.matrix_store import Layout
 

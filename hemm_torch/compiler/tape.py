@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.arrangement import Arrangement, resized
 from hemm_torch.compiler.signature import Key
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 from hemm_torch.tensor.store import Variable
 
 

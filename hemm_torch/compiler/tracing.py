@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from hemm_torch.backends.sparse import Floats, Indices
 from hemm_torch.compiler.arrangement import Arrangement, common_batch, float_rows, resized
 from hemm_torch.compiler.graph import Graph, Node
 from hemm_torch.compiler.recorder import NodeStore, Recorder, RowsMix
 from hemm_torch.compiler.signature import Key, Signature
 from hemm_torch.compiler.tape import Recorded, Tape
-from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core.sparse import Floats, Indices
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.store import Rows
 from hemm_torch.tensor.view import View

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from hemm_torch.backends.sparse import Floats, Indices
 from hemm_torch.compiler.arrangement import common_batch
 from hemm_torch.compiler.graph import Graph
 from hemm_torch.compiler.signature import Key
 from hemm_torch.compiler.tracing import Interface, Output
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats, Indices
 
 _COMPARED_ROWS = 16
 # The large batch that is tried has about this many values over all layers, and at most this many items.

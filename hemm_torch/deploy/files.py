@@ -10,14 +10,14 @@ from hemm_torch.client.hybrid.server import LayerSpec, ServerModel
 from hemm_torch.client.public_keys import PUBLIC_KEYS, PublicKeys
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.spec import Spec
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.codec import BOOL, TEXT, Codec, fields, mapping, record
-from hemm_torch.storage.container import Sink
-from hemm_torch.storage.disk import FilePath, created, opened
-from hemm_torch.storage.document import Reader, Writer, reading
-from hemm_torch.storage.models import MODEL
-from hemm_torch.storage.specs import SPEC
-from hemm_torch.storage.tensors import read_tensors, write_tensors
+from hemm_torch.core.errors import HemmError
+from hemm_torch.formats.codec import BOOL, TEXT, Codec, fields, mapping, record
+from hemm_torch.formats.container import Sink
+from hemm_torch.formats.disk import FilePath, created, opened
+from hemm_torch.formats.document import Reader, Writer, reading
+from hemm_torch.formats.models import MODEL
+from hemm_torch.formats.specs import SPEC
+from hemm_torch.formats.tensors import read_tensors, write_tensors
 
 __all__ = ["from_bytes", "load", "save", "to_bytes", "write"]
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hemm_torch.backends.counts import Counts
-from hemm_torch.backends.sparse import Indices, Matrix
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.sparse import Indices, Matrix
 from hemm_torch.layouts.dense import DenseWeights
 from hemm_torch.layouts.slot_map import SlotMap, distinct
 from hemm_torch.layouts.tiling import EMPTY, Tiling

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 from hemm_torch.layouts.tiling import EMPTY, Tiling
 
 # A smaller matrix is as quickly sorted into diagonals.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Indices, Matrix
+from hemm_torch.core.sparse import Indices, Matrix
 from hemm_torch.layouts.tiling import power_of_two_above
 
 # The client's work and upload grow with the repeats.

@@ -6,10 +6,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from hemm_torch.backends.constants import Constants
-from hemm_torch.backends.counts import Counts, Work
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import Ciphertext
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
+from hemm_torch.core.counts import Counts, Work
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 from hemm_torch.layouts.dense import DenseWeights
 from hemm_torch.layouts.tiling import Tiling
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.sparse import Floats, Indices
+from hemm_torch.core.sparse import Floats, Indices
 
 EMPTY = -1
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats, Indices
+from hemm_torch.core.sparse import Floats, Indices
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul.registry import check_name
+from hemm_torch.core.errors import HemmError
+from hemm_torch.kernels.matmul.registry import check_name
 from hemm_torch.nn.softmax import masked_softmax
 from hemm_torch.tensor import matmul
 from hemm_torch.tensor.operand import Operand

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hemm_torch.backends.sparse import Matrix, check_entries
-from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core.sparse import Matrix, check_entries
 from hemm_torch.nn.registry import EncLayer
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.table import implements

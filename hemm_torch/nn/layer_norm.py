@@ -10,7 +10,7 @@ from torch import nn
 
 from hemm_torch.approx.activation import Activation, Degree, power_of
 from hemm_torch.approx.softmax import Range
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 from hemm_torch.nn.activation import Approximated, apply
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.statistics import spread

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from hemm_torch.errors import UnsupportedError
+from hemm_torch.core.errors import UnsupportedError
 from hemm_torch.tensor.statistics import spread
 from hemm_torch.tensor.table import implements
 

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from hemm_torch.approx.activation import Activation, Degree
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core.sparse import Matrix
 from hemm_torch.nn.activation import Ranged
 from hemm_torch.nn.convolution import per_dimension
 from hemm_torch.nn.maximum import comparison, window_maxima

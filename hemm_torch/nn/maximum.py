@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation, Degree
-from hemm_torch.backends.sparse import Indices, Matrix
-from hemm_torch.errors import UnsupportedError
+from hemm_torch.core.errors import UnsupportedError
+from hemm_torch.core.sparse import Indices, Matrix
 from hemm_torch.nn.activation import activate, apply
 from hemm_torch.tensor.arithmetic import add, neg, sub
 from hemm_torch.tensor.operand import Operand

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hemm_torch.errors import UnsupportedError
+from hemm_torch.core.errors import UnsupportedError
 from hemm_torch.nn.registry import EncLayer
 from hemm_torch.tensor.table import implements
 

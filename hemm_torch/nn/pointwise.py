@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.errors import UnsupportedError
+from hemm_torch.core.errors import UnsupportedError
 from hemm_torch.nn.activation import activate
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.store import Variable

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Matrix
 from hemm_torch.nn.convolution import per_dimension
 from hemm_torch.nn.registry import EncLayer
 from hemm_torch.tensor.table import implements

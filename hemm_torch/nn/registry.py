@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
 
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 _Replace = TypeVar("_Replace", bound=Callable[[Any], nn.Module])
 _Layer = TypeVar("_Layer", bound="EncLayer")

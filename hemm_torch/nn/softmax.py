@@ -9,7 +9,7 @@ from torch import nn
 
 from hemm_torch.approx.activation import Activation
 from hemm_torch.approx.softmax import Range, Stages, stages_for
-from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.core.errors import HemmError, UnsupportedError
 from hemm_torch.nn.activation import Approximated, apply
 from hemm_torch.tensor import view
 from hemm_torch.tensor.masks import Mask, unmasked

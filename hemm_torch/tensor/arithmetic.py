@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation, power_of
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core.sparse import Matrix
 from hemm_torch.tensor import view
 from hemm_torch.tensor.masks import MINUS_INFINITY, noted
 from hemm_torch.tensor.operand import Operand

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.approx.evaluation import ScaledSeries
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats, Indices, Matrix
+from hemm_torch.kernels.matmul.algorithm import LinearMap
+from hemm_torch.kernels.matmul.choice import Clock, choose_map
+from hemm_torch.kernels.matmul.eager import Factor, multiply_now
+from hemm_torch.kernels.polynomial import ScaledSeries
 from hemm_torch.layouts.conversion import across_rows
 from hemm_torch.layouts.tiling import Tiling, power_of_two_above
-from hemm_torch.matmul.algorithm import LinearMap
-from hemm_torch.matmul.choice import Clock, choose_map
-from hemm_torch.matmul.eager import Factor, multiply_now
 from hemm_torch.tensor.store import Matrices, Rows, Store, forced_algorithm
 from hemm_torch.tensor.view import to_floats
 

@@ -12,8 +12,8 @@ import numpy as np
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.formats import Format
 from hemm_torch.backends.coefficients.secret import Secret
-from hemm_torch.backends.sparse import Floats
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 from hemm_torch.layouts.window import Window
 from hemm_torch.tensor.ciphertext_store import CiphertextStore
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul.choice import product_algorithms
-from hemm_torch.matmul.registry import check_name
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Matrix
+from hemm_torch.kernels.matmul.choice import product_algorithms
+from hemm_torch.kernels.matmul.registry import check_name
 from hemm_torch.tensor import view
 from hemm_torch.tensor.arithmetic import add, constant, mul
 from hemm_torch.tensor.operand import Operand

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
-from hemm_torch.errors import HemmError, UnsupportedError
+from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 
 forced_algorithm: ContextVar[str | None] = ContextVar("forced_algorithm", default=None)
 

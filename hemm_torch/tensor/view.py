@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 from hemm_torch.tensor.store import Rows, Store, Variable
 
 

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.errors import UnsupportedError
+from hemm_torch.core.errors import UnsupportedError
+from hemm_torch.core.sparse import Matrix
 from hemm_torch.tensor.arithmetic import add
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.store import Variable

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.matmul.additive.choice import additive_algorithms, choose_additive
-from hemm_torch.matmul.additive.cussen import cheapest_compression, compressions
-from hemm_torch.matmul.algorithm import WholeMap
+from hemm_torch.core.sparse import Matrix
+from hemm_torch.kernels.matmul.additive.choice import additive_algorithms, choose_additive
+from hemm_torch.kernels.matmul.additive.cussen import cheapest_compression, compressions
+from hemm_torch.kernels.matmul.algorithm import WholeMap
 
 SIZES = st.integers(1, 19)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.matmul.additive.choice import additive_algorithms
+from hemm_torch.kernels.matmul.additive.choice import additive_algorithms
 from tests.additive.support import every_scheme, integers, round_trip
 from tests.support import assert_matches, small
 

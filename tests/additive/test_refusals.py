@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.matmul.additive.choice import additive_algorithms
+from hemm_torch.kernels.matmul.additive.choice import additive_algorithms
 from tests.additive.support import every_scheme, integers, needs_paillier, round_trip
 from tests.support import general_client, small
 

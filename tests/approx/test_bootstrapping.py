@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hemm_torch as hemm
-from hemm_torch.approx.bootstrapping.method import Wish
-from hemm_torch.approx.bootstrapping.native import NativeBootstrapper
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.backends.parameters import MODULUS_LIMITS
 from hemm_torch.backends.registry import open_backend
+from hemm_torch.core.parameters import MODULUS_LIMITS
+from hemm_torch.kernels.bootstrap.method import Wish
+from hemm_torch.kernels.bootstrap.native import NativeBootstrapper
 
 
 @cache

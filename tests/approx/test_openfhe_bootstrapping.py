@@ -12,14 +12,14 @@ import pytest
 import torch
 
 import hemm_torch as hemm
-from hemm_torch.approx.bootstrapping.method import Wish
-from hemm_torch.approx.bootstrapping.openfhe import OpenFheBootstrapper
-from hemm_torch.backends import noise
 from hemm_torch.backends.evaluator import Evaluator
 from hemm_torch.backends.openfhe.library import library
 from hemm_torch.backends.openfhe.recipe import raising_primes
-from hemm_torch.backends.parameters import MODULUS_LIMITS, SPARSE_LIMITS
 from hemm_torch.backends.registry import open_backend
+from hemm_torch.core import noise
+from hemm_torch.core.parameters import MODULUS_LIMITS, SPARSE_LIMITS
+from hemm_torch.kernels.bootstrap.method import Wish
+from hemm_torch.kernels.bootstrap.openfhe import OpenFheBootstrapper
 from tests.approx.test_bootstrapping import decrypted, periodic
 from tests.compiler.test_bootstrapped_models import assert_matches, bootstraps, converted, deep
 from tests.support import needs_openfhe

@@ -5,9 +5,9 @@ import pytest
 import torch
 from numpy.polynomial import chebyshev
 
-from hemm_torch.approx.evaluation import ScaledSeries
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.constants import Constants
+from hemm_torch.kernels.polynomial import ScaledSeries
 from hemm_torch.layouts.tiling import Tiling
 from tests.support import general_client
 

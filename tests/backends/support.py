@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hemm_torch.backends.parameters import Parameters, find_primes
 from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.core.parameters import Parameters, find_primes
 
 STEPS = (1, 5, 31)
 SEED_BYTES = 32

@@ -21,7 +21,7 @@ from hemm_torch.backends.coefficients.keys import KeySpec, Kind, in_coefficients
 from hemm_torch.backends.coefficients.secret import Secret, encrypt_publicly
 from hemm_torch.backends.coefficients.sharing import Merger
 from hemm_torch.backends.coefficients.transposition import Transposer
-from hemm_torch.backends.parameters import MODULUS_LIMITS, find_primes
+from hemm_torch.core.parameters import MODULUS_LIMITS, find_primes
 
 DEGREE, SCALE = 64, 2.0**25
 

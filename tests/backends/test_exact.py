@@ -7,15 +7,15 @@ from functools import cache
 import numpy as np
 import pytest
 
-from hemm_torch.backends.counts import Counts
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.exact_noise import spare_bits
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import backend_type, open_backend
-from hemm_torch.backends.sparse import Matrix
 from hemm_torch.compiler.exact_moduli import exact_parameters
 from hemm_torch.compiler.moduli import ring_degrees
-from hemm_torch.errors import HemmError
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.exact_noise import spare_bits
+from hemm_torch.core.sparse import Matrix
 from tests.backends.support import STEPS
 from tests.support import needs_openfhe
 

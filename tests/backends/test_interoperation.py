@@ -6,7 +6,7 @@ import pytest
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.seal import files
 from hemm_torch.backends.seal.ckks import SealCkks
-from hemm_torch.backends.sparse import Matrix
+from hemm_torch.core.sparse import Matrix
 from tests.backends.support import Party, make_parameters, native_residues, seal_residues, to_wire
 
 

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from hemm_torch.backends import noise
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.openfhe.ckks import OpenFheCkks
 from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.backends.sparse import Matrix
+from hemm_torch.core import noise
+from hemm_torch.core.sparse import Matrix
 from tests.backends.support import STEPS, Party, make_parameters
 from tests.support import needs_openfhe
 

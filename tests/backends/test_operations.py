@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from hemm_torch.backends.counts import Counts
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.openfhe.ckks import OpenFheCkks
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.backends.sparse import Matrix
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.sparse import Matrix
 from tests.backends.support import STEPS, Party, make_parameters
 from tests.support import HAS_OPENFHE, needs_openfhe
 

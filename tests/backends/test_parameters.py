@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from tenseal import sealapi
 
-from hemm_torch.backends.parameters import MODULUS_LIMITS, check_security_level, find_primes
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import MODULUS_LIMITS, check_security_level, find_primes
 from tests.backends.support import make_parameters
 
 DEGREES = (2048, 4096, 8192, 16384, 32768, 65536, 131072)

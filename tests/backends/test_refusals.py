@@ -9,8 +9,8 @@ from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import backend_type, open_backend
 from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.backends.sparse import Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Matrix
 from tests.backends.support import Party, make_parameters
 from tests.support import needs_openfhe
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 from tenseal import sealapi
 
-from hemm_torch.backends import noise
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.seal.ckks import SealCkks
+from hemm_torch.core import noise
 from tests.backends.support import Party, from_wire, make_parameters, native_residues, seal_residues, seed_of, to_wire
 
 PARAMETERS = make_parameters(4096)

@@ -9,7 +9,7 @@ import torch
 
 from hemm_torch._native import Ring
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.sparse import Matrix
+from hemm_torch.core.sparse import Matrix
 from tests.backends.support import STEPS, Party, make_parameters
 
 TASKS = Path("/proc/self/task")

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.backends.parameters import find_primes
 from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.core.parameters import find_primes
 from tests.support import REAL_BACKENDS, assert_matches, general_client, small
 
 

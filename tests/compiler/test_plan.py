@@ -6,8 +6,8 @@ from torch import nn
 
 import hemm_torch as hemm
 import models
-from hemm_torch.backends.parameters import MODULUS_LIMITS
 from hemm_torch.compiler import packing
+from hemm_torch.core.parameters import MODULUS_LIMITS
 from hemm_torch.nn import EncSquare
 from tests.support import REAL_BACKENDS, assert_converts, assert_matches, small
 

@@ -14,7 +14,7 @@ import hemm_torch as hemm
 from hemm_torch.compiler import product_planner
 from hemm_torch.compiler.executor import Executor
 from hemm_torch.compiler.spec import ProductSpec
-from hemm_torch.matmul.blas.choice import ALGORITHMS
+from hemm_torch.kernels.matmul.blas.choice import ALGORITHMS
 from tests.support import assert_matches, small
 
 ray = pytest.importorskip("ray")

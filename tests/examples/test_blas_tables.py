@@ -8,7 +8,7 @@ from experiments.blas_tables import __main__ as blas_tables
 from experiments.blas_tables import jobs
 from experiments.blas_tables.rows import Row
 from experiments.products import Shape
-from hemm_torch.matmul.blas.problem import Ring
+from hemm_torch.kernels.matmul.blas.problem import Ring
 
 
 @pytest.mark.parametrize(

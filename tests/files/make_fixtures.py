@@ -10,7 +10,7 @@ from torch import nn
 
 import hemm_torch as hemm
 from hemm_torch.compiler import moduli
-from hemm_torch.storage.container import VERSION
+from hemm_torch.formats.container import VERSION
 from tests.files.support import FIXTURES
 from tests.support import HAS_OPENFHE
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import hemm_torch as hemm
 from hemm_torch.deploy.files import from_bytes, to_bytes
-from hemm_torch.storage.container import FrameReader, FrameWriter
+from hemm_torch.formats.container import FrameReader, FrameWriter
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

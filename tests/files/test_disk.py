@@ -10,7 +10,7 @@ from torch import nn
 
 import hemm_torch as hemm
 from hemm_torch.deploy.files import to_bytes
-from hemm_torch.storage import container
+from hemm_torch.formats import container
 from tests.support import assert_matches, general_client, needs_openfhe, small
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.storage.container import VERSION
+from hemm_torch.formats.container import VERSION
 from tests.files.support import FIXTURES
 from tests.support import assert_matches, needs_openfhe
 

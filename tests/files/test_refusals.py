@@ -12,7 +12,7 @@ from torch import nn
 import hemm_torch as hemm
 from hemm_torch.backends.seal import files
 from hemm_torch.deploy.files import from_bytes, to_bytes
-from hemm_torch.storage import container
+from hemm_torch.formats import container
 from tests.files.support import FIXTURES, Parts, again
 from tests.support import assert_matches, general_client, needs_openfhe, small
 
@@ -178,12 +178,12 @@ def test_seal_is_not_shown_a_size_that_it_would_trust(monkeypatch):
 def test_openfhe_is_shown_no_bytes_but_residues_that_differ_from_its_own():
     client = general_client("openfhe", depth=1)
     evaluator, x = client.public_keys.evaluator, client.encrypt(torch.ones(2))
-    screen, item, limbs = evaluator.backend._screen, x.ciphertext_bytes(0), len(client.spec.parameters.chain)
+    validator, item, limbs = evaluator.backend._validator, x.ciphertext_bytes(0), len(client.spec.parameters.chain)
     tag = item.index(evaluator.keys.tag.encode())
     passed = []
     for position in [*range(tag), *range(tag + 32, tag + 72), *range(len(item) - 76, len(item))]:
         try:
-            screen.ciphertext(item[:position] + bytes([item[position] ^ 1]) + item[position + 1 :], limbs)
+            validator.ciphertext(item[:position] + bytes([item[position] ^ 1]) + item[position + 1 :], limbs)
             passed.append(len(item) - position)
         except ValueError:
             continue

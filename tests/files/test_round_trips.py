@@ -17,15 +17,15 @@ from torch import nn
 
 import hemm_torch as hemm
 import models
-from hemm_torch.backends.parameters import Parameters
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.compiler.program import Operation
+from hemm_torch.core.parameters import Parameters
 from hemm_torch.deploy.files import from_bytes, to_bytes
-from hemm_torch.matmul import registry
-from hemm_torch.matmul.algorithm import ProductAlgorithm
-from hemm_torch.matmul.blas.algorithm import CoefficientAlgorithm
-from hemm_torch.storage import codec, document
-from hemm_torch.storage.arrays import INDICES
+from hemm_torch.formats import codec, document
+from hemm_torch.formats.arrays import INDICES
+from hemm_torch.kernels.matmul import registry
+from hemm_torch.kernels.matmul.algorithm import ProductAlgorithm
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm
 from tests.files.support import Parts, again, served
 from tests.support import assert_matches, general_client, needs_openfhe, small
 

@@ -12,18 +12,18 @@ from torch import nn
 import hemm_torch as hemm
 from hemm_torch.backends.constants import Constants, Vault
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.backends.parameters import Parameters, find_primes
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.backends.sparse import Matrix
+from hemm_torch.core.parameters import Parameters, find_primes
+from hemm_torch.core.sparse import Matrix
+from hemm_torch.kernels.matmul import registry
+from hemm_torch.kernels.matmul.algorithm import LinearMap
+from hemm_torch.kernels.matmul.blas.residues import Blas
+from hemm_torch.kernels.matmul.slots.diagonal import Diagonal
 from hemm_torch.layouts.conversion import Places
 from hemm_torch.layouts.dense import DenseWeights
 from hemm_torch.layouts.slot_map import SlotMap
 from hemm_torch.layouts.tiling import Tiling
-from hemm_torch.matmul import registry
-from hemm_torch.matmul.algorithm import LinearMap
-from hemm_torch.matmul.blas.residues import Blas
-from hemm_torch.matmul.slots.diagonal import Diagonal
 from tests.support import assert_converts, assert_matches, general_client
 
 SLOTS = 32

@@ -11,8 +11,8 @@ from torch import nn
 import hemm_torch as hemm
 from hemm_torch.compiler import product_planner
 from hemm_torch.compiler.spec import ProductSpec
-from hemm_torch.matmul.blas.choice import ALGORITHMS
-from hemm_torch.matmul.blas.precomputed import Precomputed
+from hemm_torch.kernels.matmul.blas.choice import ALGORITHMS
+from hemm_torch.kernels.matmul.blas.precomputed import Precomputed
 from tests.support import assert_matches, general_client, small
 
 OF_TWO_CIPHERTEXTS = ["blas-transpose", "blas-rgsw"]

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from hemm_torch.backends.constants import Constants, Vault
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.backends.parameters import Parameters, find_primes
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.matmul import kernel as kernel_module
-from hemm_torch.matmul.algorithm import Shape
-from hemm_torch.matmul.choice import product_algorithms
-from hemm_torch.matmul.grids.pool import Side
-from hemm_torch.matmul.kernel import Task, kernels
-from hemm_torch.matmul.routine import Entry, ProductRoutine, result_tiling, wanted_tiling
+from hemm_torch.core.parameters import Parameters, find_primes
+from hemm_torch.kernels.matmul import kernel as kernel_module
+from hemm_torch.kernels.matmul.algorithm import Shape
+from hemm_torch.kernels.matmul.choice import product_algorithms
+from hemm_torch.kernels.matmul.grids.pool import Side
+from hemm_torch.kernels.matmul.kernel import Task, kernels
+from hemm_torch.kernels.matmul.routine import Entry, ProductRoutine, result_tiling, wanted_tiling
 
 SLOTS, DEPTH = 128, 3
 base, *rescaling, special = find_primes(2 * SLOTS, [50, *[40] * DEPTH, 50])

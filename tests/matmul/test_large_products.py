@@ -6,7 +6,7 @@ from torch import nn
 
 import hemm_torch as hemm
 from hemm_torch.compiler.spec import ProductSpec
-from hemm_torch.matmul.blas.choice import ALGORITHMS
+from hemm_torch.kernels.matmul.blas.choice import ALGORITHMS
 from tests.support import assert_matches
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.matmul.choice import product_algorithms
+from hemm_torch.kernels.matmul.choice import product_algorithms
 from tests.support import assert_converts, assert_matches, general_client, small
 
 KERNELS = [name for name in hemm.algorithms() if name in product_algorithms()]

@@ -9,11 +9,12 @@ import numpy as np
 
 from hemm_torch.backends.additive.circuit import Circuit
 from hemm_torch.backends.additive.parameters import AdditiveParameters
-from hemm_torch.backends.counts import Counts
-from hemm_torch.backends.parameters import Parameters
-from hemm_torch.backends.protocol import Ciphertext, KeyMaterial, Traits
-from hemm_torch.backends.sparse import Floats
-from hemm_torch.errors import HemmError
+from hemm_torch.backends.protocol import Ciphertext, KeyMaterial
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats
+from hemm_torch.core.traits import Traits
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hemm_torch.backends.counts import Counts
+from hemm_torch.core.counts import Counts
 
 ADD, SUBTRACT, MULTIPLY = range(3)
 ZERO = 0

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from hemm_torch.backends.parameters import Parameters
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
 
 CURVES = ("ristretto255", "p256")
 """Both give 128-bit security. The first is the default."""

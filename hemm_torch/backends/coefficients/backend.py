@@ -10,9 +10,9 @@ from hemm_torch.backends.coefficients.basis import PRIME_BITS, Basis
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec, in_coefficients, in_ntt_domain
 from hemm_torch.backends.coefficients.secret import Secret
-from hemm_torch.backends.parameters import Parameters, is_prime
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters, is_prime
 
 
 @dataclass(frozen=True)

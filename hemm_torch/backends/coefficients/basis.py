@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.sparse import Floats
 
 if TYPE_CHECKING:
     from hemm_torch._native import Prime

@@ -11,8 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from hemm_torch.backends.coefficients.basis import Basis
-from hemm_torch.backends.sparse import Floats
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 
 Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 """The shapes of `b` and `a`, between the primes and the coefficients."""

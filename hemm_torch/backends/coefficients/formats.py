@@ -10,7 +10,7 @@ import numpy as np
 from hemm_torch.backends.coefficients.basis import Basis, contiguous, padded
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext, Extents
 from hemm_torch.backends.coefficients.secret import Secret, decrypt
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.sparse import Floats
 
 
 def quantized(values: Floats, scale: float) -> Floats:

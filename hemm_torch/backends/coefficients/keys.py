@@ -18,7 +18,7 @@ from hemm_torch.backends.coefficients import costs
 from hemm_torch.backends.coefficients.basis import Basis
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext, Extents, polynomial_bytes
 from hemm_torch.backends.coefficients.secret import Secret
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.sparse import Floats
 
 GENERATOR = 5
 _RESIDUES_AT_ONCE = 2**19

@@ -13,7 +13,7 @@ from hemm_torch.backends.coefficients import costs
 from hemm_torch.backends.coefficients.basis import Basis, contiguous, padded
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.keys import GENERATOR, Keys, KeySpec, Kind, by_row, in_coefficients, rekeyed
-from hemm_torch.backends.sparse import Floats, Indices
+from hemm_torch.core.sparse import Floats, Indices
 
 _KEYS_AT_ONCE = 128
 # One stage of a tweak, in passes. Most stages stay in the cache.

@@ -14,11 +14,12 @@ from hemm_torch.backends.openfhe.costs import OpenFheCosts
 from hemm_torch.backends.openfhe.keys import OpenFheKeys
 from hemm_torch.backends.openfhe.library import library, refusing
 from hemm_torch.backends.openfhe.recipe import MAX_RING_DEGREE
-from hemm_torch.backends.openfhe.screen import Screen
-from hemm_torch.backends.parameters import Parameters
-from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret, Traits
-from hemm_torch.backends.sparse import Floats, Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.backends.openfhe.validation import Validator
+from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats, Matrix
+from hemm_torch.core.traits import Traits
 
 _SCALAR_BITS = 60
 _OTHER_KEYS = "Use keys that were made for this model."
@@ -58,8 +59,8 @@ class OpenFheBackend(OpenFheCosts, ABC):
         return self._make_context()
 
     @cached_property
-    def _screen(self) -> Screen:
-        return Screen(self.context, self.parameters, self._plaintext)
+    def _validator(self) -> Validator:
+        return Validator(self.context, self.parameters, self._plaintext)
 
     @abstractmethod
     def _make_context(self) -> Any: ...
@@ -138,7 +139,7 @@ class OpenFheBackend(OpenFheCosts, ABC):
     @refusing("read a secret key", _DAMAGED)
     def read_secret(self, item: bytes) -> Secret:
         context, openfhe = self.context, library()
-        self._screen.secret(item)
+        self._validator.secret(item)
         secret = openfhe.DeserializePrivateKeyString(item, openfhe.BINARY)
         if secret is None or secret.GetCryptoContext() is not context:
             raise HemmError(f"OpenFHE cannot read a secret key. {_DAMAGED}")
@@ -151,7 +152,7 @@ class OpenFheBackend(OpenFheCosts, ABC):
     def read_ciphertexts(self, items: Sequence[bytes], limbs: int) -> list[Ciphertext]:
         context, openfhe = self.context, library()
         for item in items:
-            self._screen.ciphertext(item, limbs)
+            self._validator.ciphertext(item, limbs)
         xs = [openfhe.DeserializeCiphertextString(item, openfhe.BINARY) for item in items]
         for x in xs:
             if x is None or x.GetCryptoContext() is not context or self._form(x) != (limbs, 2, 1):
@@ -171,7 +172,7 @@ class OpenFheBackend(OpenFheCosts, ABC):
         ]
         if len(items) != (expected := sum(held for _, held in readers)):
             raise HemmError(f"These keys have {len(items)} parts, not {expected}. Save them again.")
-        self._screen.keys(items, request)
+        self._validator.keys(items, request)
         rest = iter(items)
         keys = OpenFheKeys(*(read(next(rest), openfhe.BINARY) if held else None for read, held in readers))
         if len(keys.parts) != expected or keys.public.GetCryptoContext() is not context:

@@ -13,9 +13,10 @@ from hemm_torch.backends.openfhe.context import derives_the_special_primes, make
 from hemm_torch.backends.openfhe.keys import OpenFheKeys
 from hemm_torch.backends.openfhe.library import library, refusing
 from hemm_torch.backends.openfhe.recipe import SCALE_BITS, Recipe, follows_the_recipe, recipe_of
-from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret, Traits
-from hemm_torch.backends.sparse import Floats
-from hemm_torch.errors import HemmError
+from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
+from hemm_torch.core.traits import Traits
 
 _LEAST_SCALE_BITS = 1
 

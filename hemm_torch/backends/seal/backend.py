@@ -11,13 +11,14 @@ from typing import Any, ClassVar
 import numpy as np
 from tenseal import sealapi
 
-from hemm_torch.backends.parameters import Parameters
-from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret, Traits
+from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
 from hemm_torch.backends.seal import files
 from hemm_torch.backends.seal.costs import SealCosts
-from hemm_torch.backends.seal.screen import Form
-from hemm_torch.backends.sparse import Floats, Matrix
-from hemm_torch.errors import HemmError
+from hemm_torch.backends.seal.validation import Form
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats, Matrix
+from hemm_torch.core.traits import Traits
 
 _SLOT_GENERATOR = 3
 

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 from tenseal import sealapi
 
-from hemm_torch.backends.exact import NOISE_BUDGET_SPENT, ExactParameters
-from hemm_torch.backends.protocol import Ciphertext, Traits
+from hemm_torch.backends.protocol import Ciphertext
 from hemm_torch.backends.seal.backend import SealBackend, SealKeys, result_of
 from hemm_torch.backends.seal.costs import SealBfvCosts
-from hemm_torch.backends.sparse import Floats
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.exact import NOISE_BUDGET_SPENT, ExactParameters
+from hemm_torch.core.sparse import Floats
+from hemm_torch.core.traits import Traits
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tenseal import sealapi
 from hemm_torch._native import Prime
 from hemm_torch.backends.seal import files
 from hemm_torch.backends.seal.ckks import SealCkks
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 _UNSEEDED = b"\0"
 

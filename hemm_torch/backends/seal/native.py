@@ -9,13 +9,14 @@ from typing import ClassVar
 import numpy as np
 from tenseal import sealapi
 
-from hemm_torch.backends.counts import Counts
 from hemm_torch.backends.native import NativeBackend, NativeKeys
-from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Secret, Traits
+from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Secret
 from hemm_torch.backends.seal.backend import SealKeys
 from hemm_torch.backends.seal.bridge import SealBridge
 from hemm_torch.backends.seal.ckks import SealCkks
-from hemm_torch.backends.sparse import Floats
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.sparse import Floats
+from hemm_torch.core.traits import Traits
 
 # Seconds for one residue that passes through one of SEAL's files.
 _CROSSING = 40e-9

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from hemm_torch.compiler.signature import Plain
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 
 def call_with(function: Callable[..., Any], inputs: Any) -> Any:

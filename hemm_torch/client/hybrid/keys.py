@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hemm_torch.client.client import Client
 from hemm_torch.compiler.spec import Spec
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 
 def clients_for(specs: Mapping[str, Spec], source: Client | Callable[[Spec], Client]) -> dict[str, Client]:

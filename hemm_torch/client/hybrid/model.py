@@ -20,9 +20,9 @@ from hemm_torch.client.hybrid.selection import replace_layers, select_layers
 from hemm_torch.client.hybrid.server import ServerModel, convert_layers
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.spec import Spec
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.observation import observed
 from hemm_torch.nn.registry import copied
-from hemm_torch.observation import observed
 
 
 class HybridModel(nn.Module):

@@ -14,7 +14,7 @@ from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.options import require_number
 from hemm_torch.compiler.spec import Spec
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 _CACHE_BYTES = 2**32

@@ -8,7 +8,6 @@ import torch
 
 from hemm_torch.backends.additive.backend import AdditiveBackend
 from hemm_torch.backends.evaluator import Ciphertexts
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.additive.layer import Layer, as_rows
 from hemm_torch.compiler.additive.quantization import WholeGraph
 from hemm_torch.compiler.arrangement import common_batch
@@ -18,6 +17,7 @@ from hemm_torch.compiler.plan import Step
 from hemm_torch.compiler.ranges import RECALIBRATE
 from hemm_torch.compiler.signature import Key
 from hemm_torch.compiler.tracing import Output
+from hemm_torch.core.sparse import Floats
 from hemm_torch.tensor.ciphertext_store import CiphertextStore
 from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as
 from hemm_torch.tensor.view import View

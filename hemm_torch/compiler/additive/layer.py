@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from hemm_torch.backends.additive.backend import AdditiveBackend, rounded
 from hemm_torch.backends.additive.circuit import Circuit
 from hemm_torch.backends.protocol import Ciphertext, KeyMaterial
-from hemm_torch.backends.sparse import Floats, Indices, Matrix
 from hemm_torch.compiler.graph import Linear, Node, Sum
+from hemm_torch.core.sparse import Floats, Indices, Matrix
 
 EncryptedRows: TypeAlias = NDArray[np.object_]
 

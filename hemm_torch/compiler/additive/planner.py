@@ -10,10 +10,8 @@ from hemm_torch.backends.additive.parameters import (
     ElGamalParameters,
     PaillierParameters,
 )
-from hemm_torch.backends.counts import Counts
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import open_backend
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.additive.executor import AdditiveExecutor
 from hemm_torch.compiler.additive.layer import Layer, as_map
 from hemm_torch.compiler.additive.plan import AdditivePlan, AdditiveStep
@@ -28,11 +26,13 @@ from hemm_torch.compiler.planner import forced_algorithms
 from hemm_torch.compiler.ranges import Interval, default_margin, find_ranges
 from hemm_torch.compiler.spec import InputSpec, PackingSpec, Spec
 from hemm_torch.compiler.verification import Captured
-from hemm_torch.errors import HemmError
+from hemm_torch.core.counts import Counts
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
+from hemm_torch.kernels.matmul.additive.choice import choose_additive
+from hemm_torch.kernels.matmul.algorithm import WholeMap
+from hemm_torch.kernels.matmul.registry import NotApplicable
 from hemm_torch.layouts.tiling import Tiling
-from hemm_torch.matmul.additive.choice import choose_additive
-from hemm_torch.matmul.algorithm import WholeMap
-from hemm_torch.matmul.registry import NotApplicable
 
 
 def plan_additive(captured: Captured, inputs: list[Floats], options: Options) -> AdditiveExecutor:

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.graph import Graph, Linear, Node, Sum
 from hemm_torch.compiler.ranges import Interval
+from hemm_torch.core.sparse import Floats
 
 # Weights that were quantized before, and then stored as float32, miss their grid by this much.
 _ON_GRID = 1e-6

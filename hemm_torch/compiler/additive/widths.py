@@ -8,14 +8,14 @@ from itertools import takewhile
 import numpy as np
 
 from hemm_torch.backends.additive.parameters import AdditiveParameters
-from hemm_torch.backends.sparse import Floats
 from hemm_torch.compiler.additive.quantization import WholeGraph, is_whole
 from hemm_torch.compiler.calibration import chunks
 from hemm_torch.compiler.graph import Graph, Linear, Node, Sum
 from hemm_torch.compiler.options import BIT_WIDTHS
 from hemm_torch.compiler.plan import Quantization
 from hemm_torch.compiler.ranges import Interval
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.sparse import Floats
 
 _USUAL_BITS = 8
 

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from hemm_torch.backends.counts import Work
 from hemm_torch.backends.evaluator import is_whole
 from hemm_torch.compiler.blueprint import Blueprint
 from hemm_torch.compiler.bootstrapping.placement import Job, Placement, place
@@ -21,8 +20,9 @@ from hemm_torch.compiler.program import (
     SeriesOperation,
     SumOperation,
 )
-from hemm_torch.matmul.choice import Clock
-from hemm_torch.matmul.routine import ProductRoutine
+from hemm_torch.core.counts import Work
+from hemm_torch.kernels.matmul.choice import Clock
+from hemm_torch.kernels.matmul.routine import ProductRoutine
 
 
 def needs_of(operation: Operation, routine: Routine | None = None) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hemm_torch.backends.sparse import Floats, Indices
+from hemm_torch.core.sparse import Floats, Indices
 
 _BEAM = 128
 

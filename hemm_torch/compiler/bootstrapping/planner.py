@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from hemm_torch.approx.bootstrapping.method import Wish
-from hemm_torch.approx.bootstrapping.registry import METHODS
 from hemm_torch.compiler.bootstrapping.draft import LeveledDraft, needs_of
 from hemm_torch.compiler.bootstrapping.placement import Placement
 from hemm_torch.compiler.graph import Graph
@@ -18,8 +16,10 @@ from hemm_torch.compiler.packing import Packer
 from hemm_torch.compiler.planner import Decisions, Lower, new_drafter, new_packer
 from hemm_torch.compiler.ranges import Ranges
 from hemm_torch.compiler.sizing import CkksSizer
-from hemm_torch.errors import HemmError
-from hemm_torch.matmul.choice import Clock
+from hemm_torch.core.errors import HemmError
+from hemm_torch.kernels.bootstrap.method import Wish
+from hemm_torch.kernels.bootstrap.registry import METHODS
+from hemm_torch.kernels.matmul.choice import Clock
 
 # Each grade is tried with the scales whose noise is about its own.
 _SCALE_BITS = (34, 39, 44)

@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError
 
 from hemm_torch.compiler.signature import Key
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.disk import created
+from hemm_torch.core.errors import HemmError
+from hemm_torch.formats.disk import created
 
 SUFFIXES = (".npy", ".safetensors")
 

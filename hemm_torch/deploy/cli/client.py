@@ -9,11 +9,11 @@ from hemm_torch.client.client import Client
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.plan import duration, size
 from hemm_torch.compiler.spec import Spec
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.cli import arrays, places
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.deploy.cli.progress import progress
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.disk import require_writable
+from hemm_torch.formats.disk import require_writable
 
 
 def _keygen_arguments(parser: ArgumentParser) -> None:

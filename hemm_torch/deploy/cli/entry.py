@@ -11,11 +11,11 @@ from typing import NoReturn
 import torch
 from tqdm import tqdm
 
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.cli import client, info, planning, running, serving
 from hemm_torch.deploy.cli.command import Report
 from hemm_torch.deploy.cli.messages import one_line, with_flags
 from hemm_torch.deploy.cli.options import positive
-from hemm_torch.errors import HemmError
 
 _COMMANDS = (
     planning.CONVERT,

@@ -9,9 +9,9 @@ import torch
 
 from hemm_torch.backends.registry import SCHEMES, backend_type, names_for
 from hemm_torch.compiler.plan import table
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.cli.command import Command, Report
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.container import VERSION
+from hemm_torch.formats.container import VERSION
 
 _EXTRAS = {"server": ("fastapi", "uvicorn"), "mlflow": ("mlflow",), "ray": ("ray",), "paillier": ("phe", "gmpy2")}
 

@@ -14,8 +14,8 @@ from typing import Any
 import safetensors.torch
 from torch import nn
 
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.cli.arrays import read_arrays, require_suffix
-from hemm_torch.errors import HemmError
 
 _FORMS = "Give file.py:NAME or module:NAME, or NAME(...) with literal arguments to call it."
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from hemm_torch.backends.registry import SCHEMES, backend_names
 from hemm_torch.compiler.options import Options
-from hemm_torch.errors import HemmError
+from hemm_torch.core.errors import HemmError
 
 
 def positive(text: str) -> int:

@@ -12,11 +12,11 @@ from tqdm.utils import CallbackIOWrapper
 from hemm_torch.client.client import Client
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.plan import duration, size
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.cli.command import Report
 from hemm_torch.deploy.cli.progress import progress
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.disk import created, require_writable
+from hemm_torch.formats.disk import created, require_writable
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 MODEL_HELP = "a model file, or an MLflow URI such as models:/name/1"

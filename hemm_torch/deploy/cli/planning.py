@@ -10,13 +10,13 @@ from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.explain import explain
 from hemm_torch.compiler.plan import Plan, Schedule, Step
 from hemm_torch.compiler.signature import Key, plain
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.cli import places
 from hemm_torch.deploy.cli.arrays import read_inputs
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.deploy.cli.network import imported_network
 from hemm_torch.deploy.cli.options import add_options, given_options, positive
 from hemm_torch.deploy.cli.progress import progress
-from hemm_torch.errors import HemmError
 
 
 def _convert_arguments(parser: ArgumentParser) -> None:

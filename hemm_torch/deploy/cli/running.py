@@ -7,10 +7,10 @@ from time import perf_counter
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.plan import Step
 from hemm_torch.compiler.spec import Origin
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.cli import places
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.deploy.cli.progress import progress
-from hemm_torch.errors import HemmError
 
 
 def _arguments(parser: ArgumentParser) -> None:

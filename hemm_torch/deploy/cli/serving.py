@@ -5,12 +5,12 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
 
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.cli import places
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.deploy.cli.options import positive
 from hemm_torch.deploy.http import serve
 from hemm_torch.deploy.http.settings import Settings
-from hemm_torch.errors import HemmError
 
 TOKEN_VARIABLE = "HEMM_TORCH_TOKEN"
 _LONGEST_TOKEN = 4096

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.http.protocol import DIGEST, missing_keys
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.disk import FilePath
+from hemm_torch.formats.disk import FilePath
 
 _KEYS, _SCRATCH, _LOCK = ".keys", ".hemm-request", ".hemm-lock"
 # Tiny keys count as this much, which bounds the number of files.

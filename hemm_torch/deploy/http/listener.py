@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import uvicorn
 from fastapi import FastAPI
 
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.http.settings import Settings
-from hemm_torch.errors import HemmError
 
 _SHUTDOWN_SECONDS = 5
 

@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from hemm_torch.backends.parameters import check_security_level
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.server import LayerSpec
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.options import require_number
 from hemm_torch.compiler.signature import as_tensor, describe
 from hemm_torch.compiler.spec import Origin, Spec
+from hemm_torch.core.errors import HemmError
+from hemm_torch.core.parameters import check_security_level
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
 from hemm_torch.deploy.http.session import Session
 from hemm_torch.deploy.http.transport import Transport
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.disk import FilePath
+from hemm_torch.formats.disk import FilePath
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 Self = TypeVar("Self", bound="_Remote")

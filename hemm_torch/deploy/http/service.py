@@ -15,11 +15,11 @@ from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.admission import keys_serve
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.spec import ProductSpec, Spec
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http.protocol import Refusal, missing_keys
 from hemm_torch.deploy.http.results import at_lowest_modulus
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.specs import least_key_bytes
+from hemm_torch.formats.specs import least_key_bytes
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 _NATIVE = (NativeBackend.name, SealNativeBackend.name)

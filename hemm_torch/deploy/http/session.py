@@ -12,11 +12,11 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from hemm_torch.client.public_keys import PublicKeys
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
 from hemm_torch.deploy.http.protocol import Refusal, require_secure
 from hemm_torch.deploy.http.transport import Transport, Unavailable
-from hemm_torch.errors import HemmError
 
 Result = TypeVar("Result")
 

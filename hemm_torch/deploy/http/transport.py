@@ -7,9 +7,9 @@ from http import HTTPStatus
 
 import httpx
 
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.http.protocol import BINARY, Refusal, is_loopback, require_token
-from hemm_torch.errors import HemmError
-from hemm_torch.storage.disk import FilePath
+from hemm_torch.formats.disk import FilePath
 
 _CONNECT_SECONDS = 10
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)

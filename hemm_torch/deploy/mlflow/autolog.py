@@ -15,10 +15,10 @@ from hemm_torch.client.hybrid.server import ServerModel
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.plan import Step
 from hemm_torch.compiler.spec import Spec
+from hemm_torch.core.observation import Call, set_observer
 from hemm_torch.deploy.mlflow import figures
 from hemm_torch.deploy.mlflow.journal import Destination, Journal
 from hemm_torch.deploy.mlflow.outbox import Outbox, failure_as_warning
-from hemm_torch.observation import Call, set_observer
 
 
 def autolog(*, disable: bool = False) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from hemm_torch.backends.counts import Counts
 from hemm_torch.compiler.options import Options
 from hemm_torch.compiler.plan import COUNT_COLUMNS, Plan, Step
 from hemm_torch.compiler.spec import Spec
+from hemm_torch.core.counts import Counts
 from hemm_torch.tensor.encrypted import EncryptedTensor
 from hemm_torch.tensor.matrix_store import MatrixStore
 

@@ -18,10 +18,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from hemm_torch.client.hybrid.server import ServerModel
 from hemm_torch.compiler.model import EncryptedModel
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.mlflow import figures
 from hemm_torch.deploy.mlflow.pyfunc import SIGNATURE
-from hemm_torch.errors import HemmError
 
 FLAVOR_NAME = "hemm_torch"
 _MODEL_FILE, _SPEC_FILE = "model.hemm", "spec.hemm"

@@ -10,10 +10,10 @@ import ray
 from ray.exceptions import ObjectLostError, RayError, WorkerCrashedError
 
 from hemm_torch.backends.evaluator import Evaluator
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.ray.parcel import Parcel
 from hemm_torch.deploy.ray.traffic import Traffic
 from hemm_torch.deploy.ray.worker import Reference, Setup, perform
-from hemm_torch.errors import HemmError
 
 _PERFORM = ray.remote(perform)
 _LOSSES = (WorkerCrashedError, ObjectLostError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError)

@@ -12,13 +12,13 @@ from hemm_torch.backends.evaluator import Evaluator
 from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.options import require_number
 from hemm_torch.compiler.product_executor import ProductExecutor
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.ray.batches import run_batch
 from hemm_torch.deploy.ray.dispatch import Dispatch
 from hemm_torch.deploy.ray.parcel import Parcel
 from hemm_torch.deploy.ray.tiles import multiply_in_tiles
 from hemm_torch.deploy.ray.traffic import Traffic
 from hemm_torch.deploy.ray.worker import Reference, Setup
-from hemm_torch.errors import HemmError
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
 _KEY_SETS = 4

@@ -13,8 +13,8 @@ from hemm_torch.backends.coefficients.formats import Format, Interleaved
 from hemm_torch.backends.evaluator import Evaluator
 from hemm_torch.compiler.product_executor import ProductExecutor
 from hemm_torch.deploy.ray.dispatch import Dispatch
-from hemm_torch.matmul.blas.algorithm import CoefficientAlgorithm
-from hemm_torch.matmul.blas.rgsw import ExternalProduct
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm
+from hemm_torch.kernels.matmul.blas.rgsw import ExternalProduct
 
 
 def multiply_in_tiles(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import ray
 import torch
 
+from hemm_torch.core.errors import HemmError
 from hemm_torch.deploy.ray.parcel import Parcel
 from hemm_torch.deploy.ray.traffic import Traffic
-from hemm_torch.errors import HemmError
 
 Reference: TypeAlias = Any
 """To a parcel in Ray's object store."""

@@ -1,0 +1,89 @@
+"""Operation counts, which algorithms state and the simulator measures."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+
+import numpy as np
+
+from hemm_torch.core.sparse import Matrix
+
+
+@dataclass(frozen=True)
+class Counts(Mapping[str, int]):
+    rotations: int = 0
+    multiplications: int = 0
+    """Products of two ciphertexts."""
+    plain_multiplications: int = 0
+    """Products with a plaintext or a scalar."""
+    scalar_multiplications: int = 0
+    """Those of the plain multiplications that have a scalar."""
+    relinearizations: int = 0
+    """Each includes its rescale."""
+    rescales: int = 0
+    decompositions: int = 0
+    """The first half of a rotation, which the rotations of one ciphertext share."""
+    divisions: int = 0
+    """The second half of a rotation, which the terms of one sum share."""
+    additions: int = 0
+    """Sums and differences of two ciphertexts, other than those within a sum of products or rotations."""
+    encodings: int = 0
+    encryptions: int = 0
+    decryptions: int = 0
+
+    def __getitem__(self, name: str) -> int:
+        return int(vars(self)[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+    def without_encodings(self) -> Counts:
+        return replace(self, encodings=0)
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(*map(operator.add, vars(self).values(), vars(other).values()))
+
+    def __mul__(self, times: int) -> Counts:
+        return Counts(*(count * times for count in vars(self).values()))
+
+
+def combination_counts(weights: Matrix) -> Counts:
+    """Of `Backend.combine`, where a weight of ±1 takes no product."""
+    products = int(np.count_nonzero(abs(weights.values) != 1))
+    return Counts(
+        plain_multiplications=products, scalar_multiplications=products, additions=len(weights.values) - products
+    )
+
+
+@dataclass
+class Work:
+    """What a routine does. Everything is keyed by the levels that it has spent by then, as the cost depends on it."""
+
+    counts: dict[int, Counts] = field(default_factory=dict)
+    steps: dict[int, int] = field(default_factory=dict)
+    """For each rotation step, the levels that are spent at its first use."""
+    depth: int = 0
+    held: int = 0
+    """The most ciphertexts that it holds at once, beyond its operands."""
+
+    @property
+    def total(self) -> Counts:
+        return sum(self.counts.values(), Counts())
+
+    def add(self, spent: int, counts: Counts, steps: Iterable[int] = ()) -> None:
+        self.counts[spent] = self.counts.get(spent, Counts()) + counts
+        for step in steps:
+            self.steps[step] = min(spent, self.steps.get(step, spent))
+
+    def include(self, part: Work, start: int = 0, *, times: int = 1, lanes: int = 1) -> None:
+        """Adds a part that begins `start` levels in, runs that many `times`, and counts its steps in `lanes`."""
+        for spent, counts in part.counts.items():
+            self.add(start + spent, counts * times)
+        for step, spent in part.steps.items():
+            self.steps[step * lanes] = min(start + spent, self.steps.get(step * lanes, start + spent))
+        self.depth, self.held = max(self.depth, start + part.depth), max(self.held, part.held)

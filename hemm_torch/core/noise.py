@@ -1,0 +1,50 @@
+"""The noise that each operation adds to a slot: its standard deviation, before division by the scale."""
+
+import math
+
+from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.traits import Traits
+
+ERROR_DEVIATION = 3.24
+
+
+def _in_slots(parameters: Parameters, coefficient_variance: float) -> float:
+    # Half of the variance falls in the imaginary parts, which are not used.
+    return math.sqrt(parameters.slots * coefficient_variance)
+
+
+def encoding(parameters: Parameters) -> float:
+    # Rounding keeps the symmetry of real slots, so all of its variance falls in the real parts.
+    return _in_slots(parameters, 2 / 12)
+
+
+def encryption(parameters: Parameters) -> float:
+    return math.hypot(_in_slots(parameters, ERROR_DEVIATION**2), encoding(parameters))
+
+
+def rounding(parameters: Parameters) -> float:
+    """Of a rescale: both parts are rounded, and one meets the ternary secret."""
+    return _in_slots(parameters, (1 + 2 * parameters.ring_degree / 3) / 12)
+
+
+def public_encryption(parameters: Parameters, traits: Traits) -> float:
+    if traits.divides_public_encryptions:
+        return rounding(parameters)
+    # The key's error meets a ternary mask, and a new error meets the secret.
+    return _in_slots(parameters, (1 + 4 * parameters.ring_degree / 3) * ERROR_DEVIATION**2)
+
+
+def key_switching(parameters: Parameters, limbs: int, traits: Traits) -> float:
+    """Each digit meets its key's error; the division by the special primes then rounds."""
+    degree, special = parameters.ring_degree, math.prod(parameters.special)
+
+    def variance(primes: int, centred: bool) -> float:
+        # Unless it is centred, a residue has a mean of 1/2 for each prime, which peaks in the first slot at N/pi.
+        return 1 / 12 if centred else primes**2 * degree / math.pi**2
+
+    digits = sum(
+        (math.prod(digit) / special) ** 2 * variance(len(digit), traits.centred_digits)
+        for digit in parameters.digits(limbs)
+    )
+    division = (1 + 2 * degree / 3) * variance(len(parameters.special), traits.centred_division)
+    return _in_slots(parameters, degree * digits * ERROR_DEVIATION**2 + division)

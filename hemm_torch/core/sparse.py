@@ -1,0 +1,156 @@
+"""A sparse matrix: the one form of every plaintext linear map."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hemm_torch.core.errors import HemmError
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int64]
+
+MAX_ENTRIES = 2**26
+
+_PATTERNS: WeakValueDictionary[tuple[int, int, int], Indices] = WeakValueDictionary()
+
+
+def check_entries(count: int) -> None:
+    if count > MAX_ENTRIES:
+        raise HemmError(
+            f"A linear map with {count:,} weights for one input is past the limit of {MAX_ENTRIES:,}. "
+            "Use a smaller layer or input, or keep the rows of the batch independent."
+        )
+
+
+def _full_pattern(height: int, width: int, axis: int) -> Indices:
+    """The row or the column of each entry. Dense layers of one shape share these, which are twice their weights."""
+    if (pattern := _PATTERNS.get((height, width, axis))) is None:
+        pattern = np.tile(np.arange(width), height) if axis else np.arange(height).repeat(width)
+        _PATTERNS[height, width, axis] = pattern
+    return pattern
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Entries sorted by row. Stored zeros are kept, so the pattern follows the architecture and not the weights."""
+
+    shape: tuple[int, int]
+    rows: Indices
+    columns: Indices
+    values: Floats
+
+    @classmethod
+    def from_dense(cls, dense: Floats) -> Matrix:
+        height, width = dense.shape
+        check_entries(dense.size)
+        return cls((height, width), _full_pattern(height, width, 0), _full_pattern(height, width, 1), dense.flatten())
+
+    @classmethod
+    def from_entries(cls, shape: tuple[int, int], rows: Indices, columns: Indices, values: Floats) -> Matrix:
+        """Sorts the entries and sums those that share a cell."""
+        cells, cell_of_entry = np.unique(rows * shape[1] + columns, return_inverse=True)
+        sums = np.bincount(cell_of_entry, values, len(cells)).astype(np.float64)
+        return cls(shape, cells // shape[1], cells % shape[1], sums)
+
+    @classmethod
+    def selection(cls, sources: Indices, width: int) -> Matrix:
+        """Row `i` picks input `sources[i]`."""
+        return cls((len(sources), width), np.arange(len(sources)), sources, np.ones(len(sources)))
+
+    @classmethod
+    def diagonal(cls, values: Floats) -> Matrix:
+        positions = np.arange(len(values))
+        return cls((len(values), len(values)), positions, positions, values)
+
+    @property
+    def starts(self) -> Indices:
+        """Row `i` holds the entries `starts[i]:starts[i + 1]`."""
+        return np.searchsorted(self.rows, np.arange(self.shape[0] + 1))
+
+    @cached_property
+    def is_full(self) -> bool:
+        """Whether `values` are all cells, in order."""
+        height, width = self.shape
+        if len(self.values) != height * width:
+            return False
+        return self.columns is _PATTERNS.get((height, width, 1)) or bool(
+            (np.diff(self.starts) == width).all() and (self.columns.reshape(self.shape) == np.arange(width)).all()
+        )
+
+    @property
+    def gain(self) -> float:
+        """The most that the matrix can multiply the largest magnitude of a vector by."""
+        return float(np.bincount(self.rows, np.abs(self.values)).max(initial=0))
+
+    def with_values(self, values: Floats) -> Matrix:
+        return replace(self, values=values)
+
+    def scaled(self, factor: float) -> Matrix:
+        return self if factor == 1 else self.with_values(self.values * factor)
+
+    def without_zeros(self) -> Matrix:
+        kept = self.values != 0
+        return self if kept.all() else Matrix(self.shape, self.rows[kept], self.columns[kept], self.values[kept])
+
+    def over_groups(self, groups: Indices, width: int) -> Matrix:
+        """Applies this matrix to each row of `groups`, which lists some of `width` inputs, and joins the results."""
+        check_entries(len(groups) * len(self.values))
+        rows = np.arange(len(groups))[:, None] * self.shape[0] + self.rows
+        shape = (len(groups) * self.shape[0], width)
+        return Matrix(shape, rows.ravel(), groups[:, self.columns].ravel(), np.tile(self.values, len(groups)))
+
+    def kron(self, inner: Matrix) -> Matrix:
+        rows = self.rows[:, None] * inner.shape[0] + inner.rows
+        columns = self.columns[:, None] * inner.shape[1] + inner.columns
+        shape = (self.shape[0] * inner.shape[0], self.shape[1] * inner.shape[1])
+        return Matrix.from_entries(shape, rows.ravel(), columns.ravel(), np.outer(self.values, inner.values).ravel())
+
+    def after(self, inner: Matrix) -> Matrix:
+        """The product `self @ inner`."""
+        terms = inner.rows_at(self.columns)
+        shape = (self.shape[0], inner.shape[1])
+        return Matrix.from_entries(shape, self.rows[terms.rows], terms.columns, self.values[terms.rows] * terms.values)
+
+    def rows_at(self, positions: Indices) -> Matrix:
+        """A row for each position, where -1 gives an empty one."""
+        starts = self.starts
+        lengths = np.r_[np.diff(starts), 0][positions]
+        check_entries(int(lengths.sum()))
+        rows = np.arange(len(lengths)).repeat(lengths)
+        entries = np.arange(len(rows)) + (starts[positions] - lengths.cumsum() + lengths)[rows]
+        return Matrix((len(positions), self.shape[1]), rows, self.columns[entries], self.values[entries])
+
+    def dense(self) -> Floats:
+        height, width = self.shape
+        check_entries(height * width)
+        if self.is_full:
+            return self.values.reshape(self.shape).astype(float)
+        cells = np.bincount(self.rows * width + self.columns, self.values, height * width)
+        return cells.reshape(self.shape).astype(float, copy=False)
+
+    def apply(self, inputs: Floats, groups: Indices | None = None) -> Floats:
+        """`inputs @ self.T`, for a row of `inputs` at a time; or as `over_groups` would."""
+        if groups is not None:
+            return self.apply(inputs.take(groups.ravel(), axis=1).reshape(-1, self.shape[1])).reshape(len(inputs), -1)
+        if self.is_full:
+            return (_tensor(inputs) @ _tensor(self.values.reshape(self.shape)).T).numpy()
+        if len(self.values) == self.shape[0] and np.array_equal(self.rows, np.arange(self.shape[0])):
+            return inputs.take(self.columns, axis=1) * self.values
+        if math.prod(self.shape) < min(32 * len(self.values), MAX_ENTRIES):
+            return (_tensor(inputs) @ _tensor(self.dense()).T).numpy()
+        indices = torch.tensor(np.stack([self.rows, self.columns]))
+        operator = torch.sparse_coo_tensor(indices, _tensor(self.values), self.shape, check_invariants=False)
+        return (operator @ _tensor(inputs).T).T.numpy()
+
+
+def _tensor(values: Floats) -> torch.Tensor:
+    """Without a copy, unless PyTorch cannot take the array as it is."""
+    return torch.from_numpy(np.require(values, np.float64, ["C", "W"]))

@@ -1,0 +1,28 @@
+"""Lists of ciphertexts, in their backend's wire form."""
+
+from collections.abc import Iterator
+
+from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
+from hemm_torch.backends.protocol import Ciphertext
+from hemm_torch.formats.container import require
+from hemm_torch.formats.document import Reader, Writer
+
+_SLOTS_AT_ONCE = 2**18
+
+
+def write_ciphertexts(x: Ciphertexts, evaluator: Evaluator, writer: Writer) -> None:
+    def items() -> Iterator[bytes]:
+        for part in x.split(_SLOTS_AT_ONCE // evaluator.parameters.slots):
+            yield from evaluator.write(part).items
+
+    writer.lists.append(items())
+
+
+def read_ciphertexts(count: int, level: int, evaluator: Evaluator, reader: Reader) -> Ciphertexts:
+    require(level <= evaluator.parameters.depth, "its ciphertexts are above the top level")
+    items: list[Ciphertext] = []
+    for run in reader.frames.runs():
+        require(len(items) + len(run) <= count, "it has too many ciphertexts")
+        items += evaluator.read(Ciphertexts(run, level)).items
+    require(len(items) == count, "it has too few ciphertexts")
+    return Ciphertexts(items, level)

@@ -1,0 +1,1 @@
+"""The computations on ciphertexts: matrix products, polynomials and bootstrapping."""

@@ -1,0 +1,125 @@
+"""The array that slot algorithms are written on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hemm_torch.core.sparse import Floats, Indices
+from hemm_torch.kernels.matmul.grids.plain import PlainPool
+from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool, Side
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """An array of slot vectors, indexed and broadcast as in NumPy. Each operation is one call to the backend.
+
+    Whatever is done to a plain grid costs nothing at run time, levels included.
+    """
+
+    pool: Pool
+    index: Indices
+
+    @staticmethod
+    def of(pool: Pool, shape: Sequence[int]) -> Grid:
+        return Grid(pool, np.arange(len(pool)).reshape(shape))
+
+    @staticmethod
+    def concatenate(grids: Sequence[Grid], axis: int = 0) -> Grid:
+        starts = np.cumsum([0, *(len(grid.pool) for grid in grids[:-1])])
+        index = np.concatenate([grid.index + start for grid, start in zip(grids, starts, strict=True)], axis)
+        return Grid(grids[0].pool.join([grid.pool for grid in grids[1:]]), index)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.index.shape
+
+    @property
+    def encrypted(self) -> bool:
+        return self.pool.side is Side.ENCRYPTED
+
+    def __getitem__(self, key: Any) -> Grid:
+        return Grid(self.pool, self.index[key])
+
+    def transpose(self, *axes: int) -> Grid:
+        return Grid(self.pool, self.index.transpose(*axes))
+
+    def reshape(self, *shape: int) -> Grid:
+        return Grid(self.pool, self.index.reshape(shape))
+
+    def where(self, present: ArrayLike) -> Grid:
+        """The others are left out of rotations and sums."""
+        return Grid(self.pool, np.where(present, self.index, ABSENT))
+
+    def masks(self, rule: Callable[..., Any], *parameters: ArrayLike) -> Grid:
+        """A public vector `rule(place, *values)` for each of the broadcast `parameters`."""
+        arrays, width, lanes = np.broadcast_arrays(*parameters), self.pool.width, self.pool.lanes
+
+        def compute() -> Floats:
+            values = rule(np.arange(width), *(array.reshape(-1, 1) for array in arrays))
+            return np.broadcast_to(values, (arrays[0].size, width)).astype(np.float64).repeat(lanes, axis=1)
+
+        return Grid.of(PlainPool(Side.MASK, width, lanes, arrays[0].size, compute), arrays[0].shape)
+
+    def rotated(self, steps: ArrayLike) -> Grid:
+        """To the left. Equal rotations are made once, and those of one vector are hoisted."""
+        width = self.pool.width
+        wanted = self.index * width + np.mod(steps, width)
+        present = wanted >= 0
+        distinct, positions = np.unique(wanted[present], return_inverse=True)
+        index = np.full(wanted.shape, ABSENT)
+        index[present] = positions
+        return Grid(self.pool.rotate(distinct // width, distinct % width), index)
+
+    def rotated_sum(self, steps: ArrayLike) -> Grid:
+        """Rotates, and sums over the last axis."""
+        index, wrapped = np.broadcast_arrays(self.index, np.mod(steps, self.pool.width))
+        terms = index.shape[-1]
+        return Grid.of(self.pool.rotate_sum(index.reshape(-1, terms), wrapped.reshape(-1, terms)), index.shape[:-1])
+
+    def folded(self, step: int, count: int) -> Grid:
+        """The sum of `count` rotations, a power of two, that lie `step` apart; by doubling."""
+        total = self
+        for bit in range(count.bit_length() - 1):
+            total = total[..., None].rotated_sum([0, step << bit])
+        return total
+
+    def dot(self, other: Grid, axes: int = 1) -> Grid:
+        """Multiplies slot by slot, and sums over the last `axes`. It takes one level, and relinearizes a sum once."""
+        if other.encrypted and not self.encrypted:
+            return other.dot(self, axes)
+        ours, theirs = np.broadcast_arrays(self.index, other.index)
+        shape = ours.shape[: ours.ndim - axes]
+        return Grid.of(self.pool.dot(ours, other.pool, theirs, math.prod(shape)), shape)
+
+    def __mul__(self, other: Grid) -> Grid:
+        return self.dot(other, axes=0)
+
+    def __add__(self, other: Grid) -> Grid:
+        return Grid.of(self.pool.add(self.index.ravel(), other.pool, other.index.ravel(), 1), self.shape)
+
+    def __sub__(self, other: Grid) -> Grid:
+        return Grid.of(self.pool.add(self.index.ravel(), other.pool, other.index.ravel(), -1), self.shape)
+
+    def lowered(self, levels: int) -> Grid:
+        """For a product with a grid that has spent those levels."""
+        return Grid.of(self.pool.lower(self.index.ravel(), levels), self.shape) if levels else self
+
+    def alike(self, jobs: Sequence[Callable[[], Grid]]) -> list[Grid]:
+        """Runs jobs that do the same work on different vectors, so that counting one of them is enough."""
+        return self.pool.alike(jobs)
+
+
+def total(grids: Iterable[Grid]) -> Grid:
+    rest = iter(grids)
+    return sum(rest, next(rest))
+
+
+def runs(count: int, most: int) -> list[Indices]:
+    """`range(count)` in as few runs of up to `most` as will do."""
+    return np.array_split(np.arange(count), -(-count // max(1, most)))

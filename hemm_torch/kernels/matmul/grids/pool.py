@@ -1,0 +1,61 @@
+"""The flat operations behind a grid."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from hemm_torch.core.sparse import Indices
+
+ABSENT = -1
+
+_T = TypeVar("_T")
+
+
+class Side(Enum):
+    """What an operand is to the server."""
+
+    ENCRYPTED = auto()
+    WEIGHTS = auto()
+    ENCRYPTED_WEIGHTS = auto()
+    """Weights that are moved about in the clear, and encrypted as each product needs them."""
+    INPUT = auto()
+    """Plain values that differ from call to call."""
+    MASK = auto()
+
+
+class Pool(ABC):
+    """A list of vectors of `width` places, each place `lanes` slots wide. Positions in it may be `ABSENT`."""
+
+    side: Side
+    width: int
+    lanes: int
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def rotate(self, positions: Indices, steps: Indices) -> Pool:
+        """One vector for each position and step. The positions are sorted."""
+
+    @abstractmethod
+    def rotate_sum(self, positions: Indices, steps: Indices) -> Pool:
+        """One sum for each row. At most one step of a row is 0."""
+
+    @abstractmethod
+    def dot(self, positions: Indices, other: Any, others: Indices, sums: int) -> Pool:
+        """The products of two arrays of one shape, in that many `sums` of consecutive ones."""
+
+    @abstractmethod
+    def add(self, positions: Indices, other: Any, others: Indices, sign: int) -> Pool: ...
+
+    @abstractmethod
+    def lower(self, positions: Indices, levels: int) -> Pool: ...
+
+    @abstractmethod
+    def join(self, others: Sequence[Any]) -> Pool: ...
+
+    def alike(self, jobs: Sequence[Callable[[], _T]]) -> list[_T]:
+        return [job() for job in jobs]

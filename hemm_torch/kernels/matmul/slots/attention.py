@@ -1,0 +1,208 @@
+"""Both products of attention, with the tokens in the inner lanes, where linear layers and norms keep them.
+
+Place `(rank * heads + head) * length + token` belongs to one token of one head. For queries, keys, values and the
+context, a rank is a feature. For the scores it is a diagonal: diagonal r gives query i the key (i + r) mod length.
+So a softmax sums over ranks, and nothing around these products needs a conversion.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hemm_torch.core.sparse import Indices
+from hemm_torch.kernels.matmul.algorithm import Cells, Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.grids.grid import Grid, runs, total
+from hemm_torch.kernels.matmul.registry import register_algorithm
+from hemm_torch.kernels.matmul.slots.blocks import PRODUCT_COST, RELINEARIZATION_COST, UNHOISTED_COST
+from hemm_torch.layouts.tiling import power_of_two_above
+
+_WRAPPED = np.array([0, 1])
+# Two rotations, two masks and a rescale.
+_SHIFT_COST = 2.7
+
+
+@register_algorithm
+@dataclass(frozen=True, eq=False)
+class Attention(ProductAlgorithm):
+    """Any product can be read as either of the two, so both are offered."""
+
+    length: int
+    features: int
+
+    name = "attention"
+    leaves_junk = False
+    places_members = True
+    transposes = False
+
+    @classmethod
+    def objection(cls, problem: Product) -> str | None:
+        n, m, p = problem.shape
+        needed = max(2, problem.members) * power_of_two_above(max(n, min(m, p)))
+        if needed > problem.width:
+            return f"the tokens of {problem.shape} need {needed:,} slots in one ciphertext, and have {problem.width:,}"
+        return None
+
+    @classmethod
+    def variants(cls, problem: Product) -> Iterator[ProductAlgorithm]:
+        n, m, p = problem.shape
+        for variant in (
+            Scores(problem, power_of_two_above(max(n, p)), m),
+            Context(problem, power_of_two_above(max(n, m)), p),
+        ):
+            if max(variant.segment, 2 * variant.length) <= problem.width:
+                yield variant
+
+    @property
+    def inner_lanes(self) -> int:
+        return self.length
+
+    @property
+    def segment(self) -> int:
+        """The places of one rank."""
+        return self.problem.members * self.length
+
+    @property
+    def ranks(self) -> int:
+        """A vector repeats after this many."""
+        return min(self.problem.width // self.segment, power_of_two_above(max(self.length, self.features)))
+
+    @property
+    def diagonals(self) -> int:
+        """How many share a vector. Rank k of vector v holds diagonal `k * gap + v`."""
+        return min(self.ranks, self.length)
+
+    @property
+    def gap(self) -> int:
+        return self.length // self.diagonals
+
+    @property
+    def feature_vectors(self) -> int:
+        return -(-self.features // self.ranks)
+
+    def by_feature(self, *, transposed: bool = False) -> Cells:
+        def rule(vector: Indices, place: Indices) -> tuple[Any, ...]:
+            cell = place % self.length, vector * self.ranks + place // self.segment % self.ranks
+            return *cell[:: -1 if transposed else 1], place % self.segment // self.length
+
+        return Cells((self.feature_vectors,), rule)
+
+    def by_diagonal(self) -> Cells:
+        def rule(vector: Indices, place: Indices) -> tuple[Any, ...]:
+            key = (place + self.diagonal_at(place) + vector) % self.length
+            return place % self.length, key, place % self.segment // self.length
+
+        return Cells((self.gap,), rule)
+
+    def diagonal_at(self, place: Indices) -> Indices:
+        return place // self.segment % self.diagonals * self.gap
+
+    def rotations_for(self, x: Grid, shifts: Indices) -> Grid:
+        """A shift of the tokens reads from two rotations: one for the tokens that wrap around."""
+        return x[..., None, None].where(shifts[:, None] >= _WRAPPED).rotated(shifts[:, None] - self.length * _WRAPPED)
+
+    def shift_masks(self, x: Grid, shifts: Indices) -> Grid:
+        return x.masks(
+            lambda t, shift, wrapped: (t % self.length + shift) // self.length == wrapped, shifts[:, None], _WRAPPED
+        )
+
+
+class Scores(Attention):
+    """Q · Kᵀ in three levels. A diagonal's shift is shared out between the keys, as baby steps, and the queries."""
+
+    @property
+    def layouts(self) -> tuple[Cells, Cells, Cells]:
+        return self.by_feature(), self.by_feature(transposed=True), self.by_diagonal()
+
+    @property
+    def stride(self) -> int:
+        """The vectors of the result that share a shift of the queries."""
+        return max(1, (1 << self.length.bit_length() // 2) // self.diagonals)
+
+    @property
+    def rough_cost(self) -> float:
+        shifts = np.dot(self.problem.encrypted, (self.gap // self.stride, self.stride * self.diagonals))
+        per_diagonal = PRODUCT_COST * (self.feature_vectors + self.ranks) + RELINEARIZATION_COST + UNHOISTED_COST
+        return float(self.feature_vectors * shifts * _SHIFT_COST + self.length * per_diagonal)
+
+    @property
+    def noise_gain(self) -> float:
+        return 2.0
+
+    def multiply(self, a: Grid, b: Grid) -> Grid:
+        giants = np.arange(0, self.gap, self.stride)
+        babies = np.add.outer(np.arange(self.stride), np.arange(self.diagonals) * self.gap).ravel()
+        back = -giants % self.length
+        query_masks, key_masks = self.shift_masks(a, back), self.shift_masks(b, babies)
+
+        def partial_sums(part: Indices) -> Grid:
+            queries = self.rotations_for(a[part], back).dot(query_masks).transpose(1, 0)
+            return queries[:, None].dot(self.rotations_for(b[part], babies).dot(key_masks).transpose(1, 0))
+
+        room = self.problem.room // (3 * (len(giants) + len(babies)))
+        products = total(map(partial_sums, runs(self.feature_vectors, room)))
+        return self._gathered(products.reshape(len(giants), self.stride, self.diagonals), giants).reshape(-1)
+
+    def _gathered(self, products: Grid, giants: Indices) -> Grid:
+        """Sums each product over its ranks into the rank of its diagonal, and undoes the shift of the queries.
+
+        Rotation k of a sum takes from each product the rank that lies k past that product's own.
+        """
+        count, shifts = self.diagonals, giants[:, None, None]
+        masks = products.masks(
+            lambda t, shift, wrapped, rank: (
+                ((t % self.length < shift) == wrapped) & (t // self.segment % count == rank)
+            ),
+            shifts,
+            _WRAPPED[:, None],
+            np.arange(count),
+        )
+        giant, wrapped = np.nonzero(giants[:, None] >= _WRAPPED)
+        rolled = np.add.outer(np.arange(count), np.arange(count)) % count
+        parts = products[giant, :, None].dot(masks[giant, wrapped][:, None, rolled])
+        summed = parts.rotated_sum(np.arange(count) * self.segment)
+        # The first giant step is none, and so has no part that wraps.
+        pairs = summed[np.maximum(0, 2 * np.arange(len(giants))[:, None] - 1 + _WRAPPED)].transpose(0, 2, 1)
+        unshifted = pairs.where(shifts >= _WRAPPED).rotated_sum(shifts - self.length * _WRAPPED)
+        return unshifted.folded(count * self.segment, self.ranks // count)
+
+
+class Context(Attention):
+    """Weights · V, in one level for the weights. The values, which wait for the softmax anyway, take three."""
+
+    @property
+    def layouts(self) -> tuple[Cells, Cells, Cells]:
+        return self.by_diagonal(), self.by_feature(), self.by_feature()
+
+    @property
+    def head_starts(self) -> tuple[int, int]:
+        return 0, 2 * all(self.problem.encrypted)
+
+    @property
+    def rough_cost(self) -> float:
+        weights, values = self.problem.encrypted
+        return self.length * (weights + self.feature_vectors * (values * _SHIFT_COST + PRODUCT_COST))
+
+    def multiply(self, a: Grid, b: Grid) -> Grid:
+        # Once each rank of the values is shifted by its own diagonal, one shift suits every rank of a rotation.
+        starts, shifts = np.arange(self.diagonals) * self.gap, np.arange(self.length)
+        skew_masks = b.masks(
+            lambda t, shift, wrapped: (
+                ((t % self.length + shift) // self.length == wrapped) & (self.diagonal_at(t) == shift)
+            ),
+            starts[:, None],
+            _WRAPPED,
+        )
+        weights = a[shifts % self.gap].rotated(shifts // self.gap * self.segment)
+        masks = self.shift_masks(b, shifts)
+
+        def context(part: Indices) -> Grid:
+            skewed = self.rotations_for(b[part], starts).dot(skew_masks, axes=2)
+            return self.rotations_for(skewed, shifts).dot(masks).dot(weights)
+
+        return Grid.concatenate(
+            [context(part) for part in runs(self.feature_vectors, self.problem.room // (3 * self.length))]
+        )

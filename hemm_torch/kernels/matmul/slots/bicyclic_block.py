@@ -1,0 +1,24 @@
+"""Section 5.1 of the bicyclic paper: a matrix of any size, in blocks."""
+
+from collections.abc import Iterator
+
+from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.registry import register_algorithm
+from hemm_torch.kernels.matmul.slots.bicyclic import Bicyclic
+from hemm_torch.kernels.matmul.slots.bicyclic_log import BicyclicLog
+
+
+@register_algorithm
+class BicyclicBlock(Bicyclic):
+    """Either algorithm, on blocks of whichever sizes suit the shape."""
+
+    name = "bicyclic-block"
+
+    @classmethod
+    def objection(cls, problem: Product) -> str | None:
+        return None
+
+    @classmethod
+    def variants(cls, problem: Product, *, whole: bool = False) -> Iterator[ProductAlgorithm]:
+        yield from Bicyclic.variants(problem, whole=whole)
+        yield from BicyclicLog.variants(problem, whole=whole)

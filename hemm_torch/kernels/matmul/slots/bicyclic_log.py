@@ -1,0 +1,73 @@
+"""Algorithm 6 of the bicyclic paper: one product over n·m·p slots, then a sum of segments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hemm_torch.core.sparse import Indices
+from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.grids.grid import Grid
+from hemm_torch.kernels.matmul.registry import register_algorithm
+from hemm_torch.kernels.matmul.slots.bicyclic import bicyclic_cell, too_large
+from hemm_torch.kernels.matmul.slots.blocks import RELINEARIZATION_COST, UNHOISTED_COST, Blocked, Cell, blocked_cost
+from hemm_torch.kernels.matmul.slots.coprime import best_blocks
+from hemm_torch.layouts.tiling import power_of_two_above
+
+
+@register_algorithm
+@dataclass(frozen=True, eq=False)
+class BicyclicLog(Blocked):
+    """Zeros follow the m segments up to a power of two, so their sum needs no mask and no second level."""
+
+    name = "bicyclic-log"
+
+    @staticmethod
+    def slots(n: Any, m: Any, p: Any) -> Any:
+        return n * p * 2 ** np.ceil(np.log2(m))
+
+    @staticmethod
+    def block_cost(problem: Product, grid: tuple[Any, ...], m: Any) -> Any:
+        # The segments are summed a level down, where a rotation costs about half.
+        return blocked_cost(problem, grid, 1, 0, 0, RELINEARIZATION_COST + UNHOISTED_COST / 2 * np.ceil(np.log2(m)))
+
+    @classmethod
+    def objection(cls, problem: Product) -> str | None:
+        return too_large(problem, cls.slots)
+
+    @classmethod
+    def variants(cls, problem: Product, *, whole: bool = True) -> Iterator[ProductAlgorithm]:
+        return (cls(problem, block) for block in best_blocks(problem, cls.slots, cls.block_cost, whole=whole))
+
+    @property
+    def terms(self) -> int:
+        return 1
+
+    @property
+    def rough_cost(self) -> float:
+        return float(self.block_cost(self.problem, self.grid, self.block.m))
+
+    def left_cell(self, place: Indices) -> Cell:
+        n, m, p = self.block
+        return bicyclic_cell(place, n, m, n * m * p)
+
+    def right_cell(self, place: Indices) -> Cell:
+        n, m, p = self.block
+        return bicyclic_cell(place, m, p, n * m * p)
+
+    def result_cell(self, place: Indices) -> Cell:
+        n, _, p = self.block
+        return bicyclic_cell(place, n, p, n * p)
+
+    def spread_left(self, a: Grid) -> Grid:
+        return a[..., None, None]
+
+    def spread_right(self, b: Grid) -> Grid:
+        return b[..., None, None]
+
+    def gather(self, groups: Grid) -> Grid:
+        n, m, p = self.block
+        return groups[..., 0].folded(n * p, power_of_two_above(m))
