@@ -54,12 +54,11 @@ def known_backend(name: str) -> str:
 def backend_type(name: str, scheme: str = "ckks") -> type[Backend]:
     if name != "auto":
         known_backend(name)
-    if scheme not in list(_BACKENDS):
-        raise HemmError(f"There is no scheme {scheme!r}. Use one of {list(_BACKENDS)}.")
+    if scheme not in SCHEMES:
+        raise HemmError(f"There is no scheme {scheme!r}. Use one of {SCHEMES}.")
     kind = next((kind for kind in _BACKENDS[scheme] if name in ("auto", kind.name)), None)
     if kind is None:
-        serving = [kind.name for kind in _BACKENDS[scheme]]
-        raise HemmError(f"The {name} backend does not serve scheme={scheme!r}. Use one of {serving}.")
+        raise HemmError(f"The {name} backend does not serve scheme={scheme!r}. Use one of {names_for(scheme)}.")
     if kind.name == OpenFheBackend.name:
         library()  # It raises if OpenFHE cannot be imported.
     return kind

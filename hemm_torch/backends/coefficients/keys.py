@@ -104,17 +104,14 @@ class KeySpec:
                 parts[0, :, places] = np.r_[secret.own, -secret.own][places[:, None] - np.arange(self.fan)]
                 return basis.reduce(parts)
             case Kind.MERGE:
-                return basis.reduce(_on_diagonal(secret.families[self.size // self.fan], self.fan))
+                # Row `i · len(family) + j` has secret `j` as its source `i`, and zero as the others.
+                diagonal = np.eye(self.fan)[:, None, :, None] * secret.families[self.size // self.fan][:, None]
+                return basis.reduce(diagonal.reshape(-1, self.fan, degree))
             case _:
                 return basis.reduce(secret.families[self.size][:, None])
 
 
 Keys: TypeAlias = Mapping[KeySpec, Ciphertext]
-
-
-def _on_diagonal(family: Floats, fan: int) -> Floats:
-    """Row `i · len(family) + j` has secret `j` as its source `i`, and zero as the others."""
-    return (np.eye(fan)[:, None, :, None] * family[:, None]).reshape(-1, fan, family.shape[-1])
 
 
 def in_ntt_domain(key: Ciphertext) -> Ciphertext:

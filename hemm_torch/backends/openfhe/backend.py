@@ -22,7 +22,7 @@ from hemm_torch.core.sparse import Floats, Matrix
 from hemm_torch.core.traits import Traits
 
 _SCALAR_BITS = 60
-_OTHER_KEYS = "Use keys that were made for this model."
+OTHER_KEYS = "Use keys that were made for this model."
 _DAMAGED = "It is damaged, or was made for other parameters."
 
 
@@ -113,7 +113,7 @@ class OpenFheBackend(OpenFheCosts, ABC):
         multiply = self.context.EvalMult
         return [self._unscaled(self._sum(multiply(x, plaintext) for x, plaintext in terms)) for terms in sums]
 
-    @refusing("multiply these ciphertexts", _OTHER_KEYS)
+    @refusing("multiply these ciphertexts", OTHER_KEYS)
     def multiply(self, keys: OpenFheKeys, sums: Sequence[Sequence[tuple[Ciphertext, Ciphertext]]]) -> list[Ciphertext]:
         context, results = self.context, []
         for terms in sums:
@@ -123,12 +123,12 @@ class OpenFheBackend(OpenFheCosts, ABC):
             results.append(self._rescaled(self._unscaled(total)))
         return results
 
-    @refusing("rotate this ciphertext", _OTHER_KEYS)
+    @refusing("rotate this ciphertext", OTHER_KEYS)
     def rotate(self, keys: OpenFheKeys, jobs: Sequence[tuple[Ciphertext, Sequence[int]]]) -> list[list[Ciphertext]]:
         with keys.lent(self.context):
             return [self._rotations(x, steps) for x, steps in jobs]
 
-    @refusing("rotate this ciphertext", _OTHER_KEYS)
+    @refusing("rotate this ciphertext", OTHER_KEYS)
     def rotate_sum(self, keys: OpenFheKeys, sums: Sequence[Sequence[tuple[Ciphertext, int]]]) -> list[Ciphertext]:
         with keys.lent(self.context):
             return [self._sum_of_rotations(terms) for terms in sums]
@@ -155,7 +155,8 @@ class OpenFheBackend(OpenFheCosts, ABC):
             self._validator.ciphertext(item, limbs)
         xs = [openfhe.DeserializeCiphertextString(item, openfhe.BINARY) for item in items]
         for x in xs:
-            if x is None or x.GetCryptoContext() is not context or self._form(x) != (limbs, 2, 1):
+            ours = x is not None and x.GetCryptoContext() is context
+            if not ours or (self._limbs(x), x.NumberCiphertextElements(), x.GetNoiseScaleDeg()) != (limbs, 2, 1):
                 raise HemmError(f"This is not a ciphertext of {limbs} primes from this backend. Encrypt it again.")
         return xs
 
@@ -185,9 +186,6 @@ class OpenFheBackend(OpenFheCosts, ABC):
 
     def _limbs(self, x: Ciphertext) -> int:
         return len(self.parameters.chain) - int(x.GetLevel())
-
-    def _form(self, x: Ciphertext) -> tuple[int, int, int]:
-        return self._limbs(x), x.NumberCiphertextElements(), x.GetNoiseScaleDeg()
 
     def _unscaled(self, x: Ciphertext) -> Ciphertext:
         """Makes OpenFHE forget how many factors a new ciphertext has: the scales are not its to keep."""

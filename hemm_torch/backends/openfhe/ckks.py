@@ -1,18 +1,28 @@
-"""CKKS on OpenFHE."""
+"""CKKS on OpenFHE, with OpenFHE's own bootstrapping under a uniform secret.
+
+Bootstrapping needs a context for an encapsulated sparse secret, because OpenFHE's series for a uniform secret is too
+deep for a secure ring.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from hemm_torch.backends.openfhe.backend import OpenFheBackend, whole
-from hemm_torch.backends.openfhe.bootstrapping import bootstrapped, set_up, uniform_pair
+from hemm_torch.backends.openfhe.backend import OTHER_KEYS, OpenFheBackend, whole
 from hemm_torch.backends.openfhe.context import derives_the_special_primes, make_context
-from hemm_torch.backends.openfhe.keys import OpenFheKeys
+from hemm_torch.backends.openfhe.keys import OpenFheKeys, split_at_tag
 from hemm_torch.backends.openfhe.library import library, refusing
-from hemm_torch.backends.openfhe.recipe import SCALE_BITS, Recipe, follows_the_recipe, recipe_of
+from hemm_torch.backends.openfhe.recipe import (
+    BABY_STEPS,
+    NOMINAL_BITS,
+    SCALE_BITS,
+    Recipe,
+    follows_the_recipe,
+    recipe_of,
+)
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
 from hemm_torch.core.errors import HemmError
 from hemm_torch.core.sparse import Floats
@@ -33,13 +43,19 @@ class OpenFheCkks(OpenFheBackend):
             return super().generate_keys(request)
         if not set(self._recipe.steps) <= set(request.rotations) or max(request.rotations) > self.parameters.slots:
             raise HemmError("The spec asks for other keys than bootstrapping takes. Convert the model again.")
-        secret, public = uniform_pair(self.context, self._context_for(None))
-        return secret, OpenFheKeys.of_pair(self.context, secret, public, request, self._recipe.period)
+        return OpenFheKeys.generate(self.context, request, self._uniform_pair(), self._recipe.period)
 
+    @refusing("bootstrap this ciphertext", OTHER_KEYS)
     def bootstrap(self, keys: OpenFheKeys, x: Ciphertext) -> Ciphertext:
-        """From two limbs to one above the exit level, at about OpenFHE's own scale."""
+        """Takes a ciphertext of two limbs to one level above the exit level, at about OpenFHE's own scale."""
         assert self._recipe
-        return self._rescaled(bootstrapped(self.context, self._recipe, keys, x))
+        context, slots, x = self.context, x.GetSlots(), x.Clone()
+        x.SetSlots(self._recipe.period)
+        with keys.lent(context):
+            _encode_transforms(context, self._recipe)
+            result = context.EvalBootstrap(x)
+        result.SetSlots(slots)
+        return self._rescaled(result)
 
     def add_scalar(self, pairs: Sequence[tuple[Ciphertext, float]]) -> list[Ciphertext]:
         return [self.context.EvalAdd(x, whole(scalar) / 2**self._own_scale_bits) for x, scalar in pairs]
@@ -57,8 +73,21 @@ class OpenFheCkks(OpenFheBackend):
         if not self._recipe:
             return self._context_for(None)
         context = self._context_for(self._recipe.period)
-        set_up(context, self._recipe)
+        _set_up_bootstrapping(context, self._recipe)
         return context
+
+    def _uniform_pair(self) -> tuple[Secret, Any]:
+        """Makes a secret and a public key in a context for uniform secrets, and moves them over to this context.
+
+        This context's own secret would have only 192 coefficients that are not zero, which the security table excludes.
+        """
+        openfhe, own, uniform = library(), self.context.KeyGen(), self._context_for(None).KeyGen()
+        secret = split_at_tag(own.secretKey)[0] + split_at_tag(uniform.secretKey)[1]
+        public = split_at_tag(own.publicKey)[0] + split_at_tag(uniform.publicKey)[1]
+        return (
+            openfhe.DeserializePrivateKeyString(secret, openfhe.BINARY),
+            openfhe.DeserializePublicKeyString(public, openfhe.BINARY),
+        )
 
     def _context_for(self, period: int | None) -> Any:
         openfhe = library()
@@ -99,3 +128,19 @@ class OpenFheCkks(OpenFheBackend):
             for x, step in terms
         )
         return context.KeySwitchDown(self._sum(extended))
+
+
+@cache
+def _set_up_bootstrapping(context: Any, recipe: Recipe) -> None:
+    """Once for each context, which backends share: a second time would discard its plaintexts."""
+    openfhe = library()
+    context.Enable(openfhe.ADVANCEDSHE)
+    context.Enable(openfhe.FHE)
+    shrinkage = NOMINAL_BITS + recipe.ratio_bits
+    context.EvalBootstrapSetup([recipe.stages] * 2, [BABY_STEPS] * 2, recipe.period, shrinkage, precompute=False)
+
+
+@cache
+def _encode_transforms(context: Any, recipe: Recipe) -> None:
+    """On first use, since a client has no need of them."""
+    context.EvalBootstrapPrecompute(recipe.period)

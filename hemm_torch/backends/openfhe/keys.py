@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from hemm_torch.backends.openfhe.library import library
@@ -28,17 +29,13 @@ class OpenFheKeys:
     rotations: Any | None
 
     @classmethod
-    def generate(cls, context: Any, request: KeyRequest) -> tuple[Secret, OpenFheKeys]:
-        pair = context.KeyGen()
-        return pair.secretKey, cls.of_pair(context, pair.secretKey, pair.publicKey, request)
-
-    @classmethod
-    def of_pair(
-        cls, context: Any, secret: Secret, public: Any, request: KeyRequest, period: int | None = None
-    ) -> OpenFheKeys:
-        """With a `period`, they bootstrap too."""
+    def generate(
+        cls, context: Any, request: KeyRequest, pair: tuple[Secret, Any] | None = None, period: int | None = None
+    ) -> tuple[Secret, OpenFheKeys]:
+        """Makes keys for a `(secret, public)` pair, by default a new one. With a `period` they also bootstrap."""
+        secret, public = pair or attrgetter("secretKey", "publicKey")(context.KeyGen())
         tag, relinearization, rotations = secret.GetKeyTag(), None, None
-        with _borrowed_maps(context):
+        with _restoring_key_maps(context):
             if request.relinearization:
                 context.EvalMultKeyGen(secret)
                 (relinearization,) = context.GetEvalMultKeyVector(tag)
@@ -48,7 +45,7 @@ class OpenFheKeys:
                 # It skips the keys that exist. Only bootstrapping conjugates.
                 context.EvalRotateKeyGen(secret, [x for x in request.rotations if 2 * x < context.GetRingDimension()])
                 rotations = context.GetEvalAutomorphismKeyMap(tag)
-        return cls(public, relinearization, rotations)
+        return secret, cls(public, relinearization, rotations)
 
     @property
     def tag(self) -> str:
@@ -60,7 +57,7 @@ class OpenFheKeys:
 
     @contextmanager
     def lent(self, context: Any) -> Iterator[None]:
-        with _borrowed_maps(context):
+        with _restoring_key_maps(context):
             if self.relinearization is not None:
                 context.InsertEvalMultKey([self.relinearization], self.tag)
             if self.rotations is not None:
@@ -77,7 +74,7 @@ def split_at_tag(sample: Any, tag: str | None = None) -> tuple[bytes, bytes]:
 
 
 @contextmanager
-def _borrowed_maps(context: Any) -> Iterator[None]:
+def _restoring_key_maps(context: Any) -> Iterator[None]:
     """Leaves the maps as they were, with any keys that other code in the process has put there."""
     openfhe = library()
     with _MAPS_LOCK:

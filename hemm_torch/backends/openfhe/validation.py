@@ -36,54 +36,54 @@ class Validator:
 
     def ciphertext(self, item: bytes, limbs: int) -> None:
         head, slots, encoding = self._ciphertext_form
-        walk = self._begun(item, head)
-        walk.polynomials(2, self._parameters.chain[:limbs])
-        walk.expect("<4I", slots, len(self._parameters.chain) - limbs, 0, 1)
-        walk.take("<dQ")  # Scaling factors, which manual scaling does not read.
-        walk.expect("<IIQ", encoding, walk.fresh_number(), 0)
-        walk.end()
+        cursor = self._after_header(item, head)
+        cursor.polynomials(2, self._parameters.chain[:limbs])
+        cursor.expect("<4I", slots, len(self._parameters.chain) - limbs, 0, 1)
+        cursor.take("<dQ")  # Scaling factors, which manual scaling does not read.
+        cursor.expect("<IIQ", encoding, cursor.fresh_number(), 0)
+        cursor.end()
 
     def secret(self, item: bytes) -> None:
-        walk = self._begun(item, self._heads["secret"])
-        walk.polynomial(self._parameters.chain)
-        walk.end()
+        cursor = self._after_header(item, self._heads["secret"])
+        cursor.polynomial(self._parameters.chain)
+        cursor.end()
 
     def keys(self, items: Sequence[bytes], request: KeyRequest) -> None:
-        public = self._begun(items[0], self._heads["public"])
+        public = self._after_header(items[0], self._heads["public"])
         public.polynomials(2, self._parameters.chain)
         public.end()
         if request.relinearization:
-            walk = self._begun(items[1], self._heads["relinearization"])
-            walk.switch_key()
-            walk.end()
+            cursor = self._after_header(items[1], self._heads["relinearization"])
+            cursor.switch_key()
+            cursor.end()
         if request.rotations:
             self._rotations(items[-1], _elements(self._parameters, request))
 
     def _rotations(self, item: bytes, elements: list[int]) -> None:
         # The map is the first object, which moves every number up. Its first Galois element precedes the context.
-        head, walk = self._heads["rotations"], _Walk(item, self._parameters, shift=1)
-        walk.expect("<BI", *_MAP_HEAD.unpack_from(head)[:2])
-        (count,), recipe = walk.take("<Q"), recipe_of(self._parameters)
+        head, cursor = self._heads["rotations"], _Cursor(item, self._parameters, shift=1)
+        cursor.expect("<BI", *_MAP_HEAD.unpack_from(head)[:2])
+        (count,), recipe = cursor.take("<Q"), recipe_of(self._parameters)
         for position, element in enumerate(elements):
-            if (count, *walk.take("<I")) != (len(elements), element):
+            if (count, *cursor.take("<I")) != (len(elements), element):
                 raise ValueError("the keys lack a rotation that they claim, or have another")
             if position:
-                walk.expect("<4I", 1, walk.fresh_number(), _POINTER, _CONTEXT + 1)
+                cursor.expect("<4I", 1, cursor.fresh_number(), _POINTER, _CONTEXT + 1)
             else:
-                walk.literal(head[_MAP_HEAD.size :])
-            walk.tag()
+                cursor.literal(head[_MAP_HEAD.size :])
+            cursor.tag()
             if recipe and element == 2 * recipe.ring_degree - _TO_SPARSE:
                 for _ in range(2):
-                    walk.polynomials(1, raising_primes(self._parameters))
+                    cursor.polynomials(1, raising_primes(self._parameters))
             else:
-                walk.switch_key()
-        walk.end()
+                cursor.switch_key()
+        cursor.end()
 
-    def _begun(self, item: bytes, head: bytes) -> "_Walk":
-        walk = _Walk(item, self._parameters)
-        walk.literal(head)
-        walk.tag()
-        return walk
+    def _after_header(self, item: bytes, head: bytes) -> "_Cursor":
+        cursor = _Cursor(item, self._parameters)
+        cursor.literal(head)
+        cursor.tag()
+        return cursor
 
     @cached_property
     def _heads(self) -> dict[str, bytes]:
@@ -107,7 +107,7 @@ def _elements(parameters: Parameters, request: KeyRequest) -> list[int]:
     return sorted(elements + ([order - _TO_SPARSE, order - _FROM_SPARSE] if recipe_of(parameters) else []))
 
 
-class _Walk:
+class _Cursor:
     def __init__(self, item: bytes, parameters: Parameters, shift: int = 0) -> None:
         self._item, self._position, self._parameters = item, 0, parameters
         first, chain = _CHAIN + shift, parameters.chain

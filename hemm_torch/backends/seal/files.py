@@ -90,12 +90,15 @@ def signature() -> bytes:
     return bytes(HEADER.unpack_from(write([sealapi.Plaintext()])[0])[0])
 
 
-def framed(body: bytes) -> bytes:
-    return HEADER.pack(signature(), UNCOMPRESSED, HEADER.size + len(body)) + body
+def header(size: int) -> bytes:
+    """Returns SEAL's header for an uncompressed body of `size` bytes."""
+    return HEADER.pack(signature(), UNCOMPRESSED, HEADER.size + size)
 
 
-def framed_array(words: Residues) -> bytes:
-    return framed(struct.pack("<Q", words.size) + words.astype("<u8").tobytes())
+def _framed(fields: bytes, words: Residues) -> bytes:
+    """Serializes an object as SEAL does: a header and the fields, then the array under a header of its own."""
+    body = fields + header(8 + words.nbytes) + struct.pack("<Q", words.size) + words.astype("<u8").tobytes()
+    return header(len(body)) + body
 
 
 def plaintext(context: Any, parms_id: Sequence[int], words: Residues) -> Any:
@@ -104,14 +107,14 @@ def plaintext(context: Any, parms_id: Sequence[int], words: Residues) -> Any:
 
 
 def _framed_plaintext(parms_id: Sequence[int], words: Residues) -> bytes:
-    return framed(struct.pack("<4QQd", *parms_id, words.size, 1.0) + framed_array(words))
+    return _framed(struct.pack("<4QQd", *parms_id, words.size, 1.0), words)
 
 
 def framed_ciphertext(parms_id: Sequence[int], words: Residues) -> bytes:
     """A CKKS ciphertext of scale 1, or a public key, from its NTT values by part and prime."""
     parts, limbs, degree = words.shape
     # The flag is for the NTT form, and the last field is BGV's correction factor.
-    return framed(struct.pack("<4Q?QQQdQ", *parms_id, True, parts, degree, limbs, 1.0, 1) + framed_array(words))
+    return _framed(struct.pack("<4Q?QQQdQ", *parms_id, True, parts, degree, limbs, 1.0, 1), words)
 
 
 def residues(xs: Sequence[Any]) -> Iterator[Residues]:

@@ -1,25 +1,33 @@
-"""The backend in which Microsoft SEAL does all that is secret, and the native kernels all that is public."""
+"""A CKKS backend in which Microsoft SEAL handles the secret key, and the native kernels do all public arithmetic.
+
+The two share their roots of unity and their slot order, so objects pass between them as arrays of NTT values. A public
+key, and each digit of a switching key, passes as a ciphertext over more primes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from tenseal import sealapi
 
+from hemm_torch._native import Prime
 from hemm_torch.backends.native import NativeBackend, NativeKeys
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Secret
+from hemm_torch.backends.seal import files
 from hemm_torch.backends.seal.backend import SealKeys
-from hemm_torch.backends.seal.bridge import SealBridge
 from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.core.counts import Counts
+from hemm_torch.core.errors import HemmError
 from hemm_torch.core.sparse import Floats
 from hemm_torch.core.traits import Traits
 
 # Seconds for one residue that passes through one of SEAL's files.
 _CROSSING = 40e-9
+_UNSEEDED = b"\0"
 
 
 class SealNativeBackend(NativeBackend):
@@ -39,40 +47,43 @@ class SealNativeBackend(NativeBackend):
         return SealCkks(self.parameters)
 
     @cached_property
-    def _bridge(self) -> SealBridge:
-        return SealBridge(self.seal)
+    def _packers(self) -> list[tuple[int, Prime]]:
+        primes = self.parameters.chain + self.parameters.special
+        return [(prime, Prime(self.parameters.ring_degree, prime, torch.get_num_threads)) for prime in primes]
 
     def generate_keys(self, request: KeyRequest) -> tuple[Secret, NativeKeys]:
         secret = sealapi.KeyGenerator(self.seal.context).secret_key()
         return secret, self.keys_for(secret, request)
 
     def keys_for(self, secret: Secret, request: KeyRequest) -> NativeKeys:
-        generator, bridge = sealapi.KeyGenerator(self.seal.context, secret), self._bridge
+        generator = sealapi.KeyGenerator(self.seal.context, secret)
         public, relinearization = sealapi.PublicKey(), sealapi.RelinKeys()
         generator.create_public_key(public)
-        keys = NativeKeys(self.ring.read_public_key(bridge.from_public_key(public)), {})
+        keys = NativeKeys(self.ring.read_public_key(self._from_seal([public.data()])[0]), {})
         if limbs := request.relinearization:
             generator.create_relin_keys(relinearization)
-            digits = bridge.from_switch_key(relinearization.key(2), limbs)
+            digits = self._switch_key_from_seal(relinearization.key(2), limbs)
             keys.switching[None] = self.ring.read_switch_key(digits, None, limbs)
         # One at a time, as each of SEAL's keys spans the whole chain.
         for step, limbs in sorted(request.rotations.items()):
             element, galois = self.seal.galois_element(step), sealapi.GaloisKeys()
             generator.create_galois_keys([element], galois)
-            digits = bridge.from_switch_key(galois.key(element), limbs, element)
+            digits = self._switch_key_from_seal(galois.key(element), limbs, element)
             keys.switching[step] = self.ring.read_switch_key(digits, step, limbs)
         return keys
 
     def encrypt(self, secret: Secret, slots: Floats, scale: float, limbs: int) -> list[Ciphertext]:
-        return self._adopted(self.seal.encrypt(secret, slots, scale, limbs), limbs)
+        return self.read_ciphertexts(self._from_seal(self.seal.encrypt(secret, slots, scale, limbs)), limbs)
 
     def encrypt_public(self, keys: NativeKeys, slots: Floats, scale: float, limbs: int) -> list[Ciphertext]:
-        public = SealKeys(self._bridge.to_public_key(self.ring.write_public_key(keys.public)), None, None)
-        return self._adopted(self.seal.encrypt_public(public, slots, scale, limbs), limbs)
+        item, parms_id = self.ring.write_public_key(keys.public), self.seal.context.key_parms_id()
+        (public,) = self._to_seal(sealapi.PublicKey, parms_id, [item], len(self._packers))
+        xs = self.seal.encrypt_public(SealKeys(public, None, None), slots, scale, limbs)
+        return self.read_ciphertexts(self._from_seal(xs), limbs)
 
     def decrypt(self, secret: Secret, xs: Sequence[Ciphertext], scale: float) -> Floats:
         runs = (
-            self._bridge.to_ciphertexts(self.write_ciphertexts(list(run)), limbs)
+            self._to_seal(sealapi.Ciphertext, self.seal.parms_ids[limbs], self.write_ciphertexts(list(run)), limbs)
             for limbs, run in groupby(xs, lambda x: x.limbs)
         )
         return np.concatenate([self.seal.decrypt(secret, run, scale) for run in runs])
@@ -93,5 +104,41 @@ class SealNativeBackend(NativeBackend):
         """The native kernels cannot expand SEAL's seeds."""
         return super()._sample_size(primes, seeded=False)
 
-    def _adopted(self, xs: Sequence[Ciphertext], limbs: int) -> list[Ciphertext]:
-        return self.read_ciphertexts(self._bridge.from_ciphertexts(xs), limbs)
+    def _from_seal(self, xs: Sequence[Any]) -> list[bytes]:
+        """Converts SEAL's ciphertexts to the native wire format."""
+        return [self._packed(parts, range(parts.shape[1])) for parts in files.residues(xs)]
+
+    def _to_seal(self, kind: type[Any], parms_id: Sequence[int], items: Sequence[bytes], limbs: int) -> list[Any]:
+        """Converts items in the native wire format to SEAL's objects of the given `kind`."""
+        framed = [files.framed_ciphertext(parms_id, self._unpacked(item, limbs)) for item in items]
+        return files.read(self.seal.context, kind, framed)
+
+    def _switch_key_from_seal(self, digits: Sequence[Any], limbs: int, galois_element: int = 1) -> list[bytes]:
+        """Converts the part of one of SEAL's switching keys that serves `limbs` primes to the native wire format.
+
+        SEAL switches from the rotated secret to the secret, and the native kernels from the secret to the one
+        rotated back. So rotating all of SEAL's key back gives theirs.
+        """
+        degree = self.parameters.ring_degree
+        reverse = np.arange(degree).reshape((2,) * (degree.bit_length() - 1)).T.ravel()
+        # Where each NTT value comes from under the inverse of X -> X^galois_element.
+        sources = reverse[(2 * reverse + 1) * pow(galois_element, -1, 2 * degree) % (2 * degree) // 2]
+        kept = [*range(limbs), len(self._packers) - 1]
+        held = files.residues([digit.data() for digit in digits[:limbs]])
+        return [self._packed(parts.take(sources, -1), kept) for parts in held]
+
+    def _packed(self, parts: files.Residues, kept: Sequence[int]) -> bytes:
+        limbs = (self._packers[index][1].pack(part[index].astype(np.float64)) for part in parts for index in kept)
+        return b"".join([_UNSEEDED, *limbs])
+
+    def _unpacked(self, item: bytes, limbs: int) -> files.Residues:
+        if not item.startswith(_UNSEEDED):
+            raise HemmError("This ciphertext or key was not made under SEAL's keys. Use the client that made it.")
+        centred, start = np.empty((2, limbs, self.parameters.ring_degree)), len(_UNSEEDED)
+        for part in centred:
+            for limb, (prime, packer) in zip(part, self._packers, strict=False):
+                end = start + self.parameters.ring_degree // 8 * prime.bit_length()
+                packer.unpack(limb, item[start:end])
+                limb += prime * (limb < 0)
+                start = end
+        return centred.astype(np.uint64)
