@@ -23,7 +23,7 @@ _WAIT_FOR_ROOM_SECONDS = 15
 
 
 def create_app(spec: bytes, max_key_bytes: int, settings: Settings, store: KeyStore, pool: Pool) -> FastAPI:
-    places: set[Path] = set()
+    queued: set[Path] = set()
 
     async def authorize(request: Request) -> None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -32,16 +32,16 @@ def create_app(spec: bytes, max_key_bytes: int, settings: Settings, store: KeySt
         ):
             raise Refusal(HTTPStatus.UNAUTHORIZED, "The token is missing or wrong. Give the server's token.")
 
-    async def place() -> AsyncIterator[Path]:
+    async def queue_slot() -> AsyncIterator[Path]:
         """One in the queue, with a file for the bodies, until the answer has been sent."""
-        if len(places) >= settings.max_queued:
+        if len(queued) >= settings.max_queued:
             raise _busy(f"The server has its limit of {settings.max_queued} requests.")
         with store.scratch() as path:
-            places.add(path)
+            queued.add(path)
             try:
                 yield path
             finally:
-                places.remove(path)
+                queued.remove(path)
 
     async def in_turn(request: Request, method: Callable[..., None], *args: Any) -> None:
         async with pool.lent() as worker:
@@ -54,7 +54,7 @@ def create_app(spec: bytes, max_key_bytes: int, settings: Settings, store: KeySt
 
     @app.get(protocol.HEALTH)
     async def health() -> dict[str, Any]:
-        return {"status": "ok", "queued": len(places)}
+        return {"status": "ok", "queued": len(queued)}
 
     @guarded.get(protocol.SPEC)
     async def get_spec() -> Response:
@@ -69,7 +69,7 @@ def create_app(spec: bytes, max_key_bytes: int, settings: Settings, store: KeySt
         return Response(status_code=HTTPStatus.NO_CONTENT if digest in store else HTTPStatus.NOT_FOUND)
 
     @guarded.put(protocol.KEYS)
-    async def put_keys(digest: str, request: Request, path: Annotated[Path, Depends(place)]) -> Response:
+    async def put_keys(digest: str, request: Request, path: Annotated[Path, Depends(queue_slot)]) -> Response:
         require_size(request, max_key_bytes, "Make the keys from this server's spec.")
         if await receive_into(path, request) != digest:
             raise Refusal(HTTPStatus.BAD_REQUEST, "The path does not end in the body's SHA-256. Send the keys again.")
@@ -83,7 +83,7 @@ def create_app(spec: bytes, max_key_bytes: int, settings: Settings, store: KeySt
 
     @guarded.post(protocol.RUN)
     async def run(
-        digest: str, request: Request, path: Annotated[Path, Depends(place)], layer: str | None = None
+        digest: str, request: Request, path: Annotated[Path, Depends(queue_slot)], layer: str | None = None
     ) -> Response:
         require_size(request, settings.max_request_bytes, "Send a smaller batch.")
         with store.using(digest) as keys:

@@ -33,7 +33,7 @@ class KeyStore:
             abandoned.unlink()
         found = [path for path in directory.glob(f"*{_KEYS}") if DIGEST.fullmatch(path.stem)]
         found.sort(key=lambda path: path.stat().st_mtime_ns)
-        self._sizes = OrderedDict((path.stem, self._charge(path)) for path in found)
+        self._sizes = OrderedDict((path.stem, self._counted_bytes(path)) for path in found)
         self._make_room(0)
 
     def __contains__(self, digest: str) -> bool:
@@ -51,7 +51,7 @@ class KeyStore:
     def add(self, digest: str, checked: Path) -> bool:
         """Moves a file in, unless keys that are in use leave no room."""
         if digest not in self:
-            if not self._make_room(size := self._charge(checked)):
+            if not self._make_room(size := self._counted_bytes(checked)):
                 return False
             checked.replace(self._path(digest))
             self._sizes[digest] = size
@@ -79,18 +79,18 @@ class KeyStore:
             self._path(digest).unlink(missing_ok=True)
 
     def _make_room(self, size: int) -> bool:
-        excess, now, victims = sum(self._sizes.values()) + size - self._capacity, time.monotonic(), []
+        excess, now, evicted = sum(self._sizes.values()) + size - self._capacity, time.monotonic(), []
         for digest, held in self._sizes.items():
             if excess > 0 and digest not in self._users and self._fresh_until.get(digest, now) <= now:
-                victims.append(digest)
+                evicted.append(digest)
                 excess -= held
         if excess > 0:
             return False
-        for digest in victims:
+        for digest in evicted:
             self.remove(digest)
         return True
 
-    def _charge(self, path: Path) -> int:
+    def _counted_bytes(self, path: Path) -> int:
         return max(path.stat().st_size, min(_LEAST_BYTES, self._capacity))
 
     def _path(self, digest: str) -> Path:

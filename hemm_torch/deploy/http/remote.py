@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.server import LayerSpec
@@ -20,18 +21,13 @@ from hemm_torch.deploy.http.transport import Transport
 from hemm_torch.formats.disk import FilePath
 from hemm_torch.tensor.encrypted import EncryptedTensor
 
-Self = TypeVar("Self", bound="_Remote")
 
-
-class _Remote:
+class _Remote(AbstractContextManager[Any]):
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def close(self) -> None:
         self._session.transport.close()
-
-    def __enter__(self: Self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

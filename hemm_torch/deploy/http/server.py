@@ -54,8 +54,14 @@ def serve(
     """
     given = locals()
     options = {option.name: given[option.name] for option in fields(Settings)}
-    with suppress(KeyboardInterrupt), _sigterm_as_interrupt(), serving(model, **options) as url:
-        (ready or _announce)(url)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # SIGTERM then acts as Ctrl-C does.
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        url = stack.enter_context(serving(model, **options))
+        if ready:
+            ready(url)
+        else:
+            print(f"Serving on {url}", file=sys.stderr, flush=True)
         while True:
             time.sleep(1)
 
@@ -96,15 +102,3 @@ def _require_servable(model: object) -> None:
         require_secure(part.spec.backend, part.spec.parameters)
     if not all(map(find_spec, ("fastapi", "uvicorn"))):
         raise HemmError("A server needs FastAPI and uvicorn. In a clone, run: pip install '.[server]'")
-
-
-def _announce(url: str) -> None:
-    print(f"Serving on {url}", file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        yield

@@ -6,10 +6,10 @@ import random
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.core.errors import HemmError
@@ -17,8 +17,6 @@ from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
 from hemm_torch.deploy.http.protocol import Refusal, require_secure
 from hemm_torch.deploy.http.transport import Transport, Unavailable
-
-Result = TypeVar("Result")
 
 _PIECE_BYTES = 2**20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
@@ -34,8 +32,7 @@ class Session:
 
     def run(self, keys: PublicKeys, inputs: Any, layer: str | None = None) -> Any:
         require_secure(keys.evaluator.backend.name, keys.evaluator.parameters, self._security)
-        body = files.to_bytes(inputs)
-        answer = self._persistently(partial(self._attempt, keys, body, layer))
+        answer = self._with_retries(keys, files.to_bytes(inputs), layer)
         return files.from_bytes(answer, keys, kind="tensors", name=f"The answer of {self.transport.url}")
 
     def _attempt(self, keys: PublicKeys, body: bytes, layer: str | None) -> bytes:
@@ -95,12 +92,12 @@ class Session:
         except (ValueError, LookupError, TypeError, OverflowError):
             raise HemmError(f"{self.transport.url} is not a hemm_torch server. Check the URL.") from None
 
-    def _persistently(self, attempt: Callable[[], Result]) -> Result:
+    def _with_retries(self, keys: PublicKeys, body: bytes, layer: str | None) -> bytes:
         """Sending the same ciphertexts again is harmless."""
         deadline, pause = None, _FIRST_PAUSE
         while True:
             try:
-                return attempt()
+                return self._attempt(keys, body, layer)
             except Unavailable:
                 deadline = deadline or time.monotonic() + self._retry_seconds
                 if (left := deadline - time.monotonic()) <= 0:

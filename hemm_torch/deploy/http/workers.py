@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from multiprocessing.connection import Connection
 from typing import Any
@@ -126,13 +126,11 @@ def _work(pipe: Connection, threads: int, max_key_bytes: int) -> None:
     except HemmError as error:
         pipe.send(Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)))
         return
-    try:
+    with suppress(EOFError, OSError):
         pipe.send(None)
         while True:
             method, args = pipe.recv()
             pipe.send(_outcome(method, service, *args))
-    except (EOFError, OSError):
-        return
 
 
 def _outcome(method: Callable[..., Any], *args: Any) -> Any:

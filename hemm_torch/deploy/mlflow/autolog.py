@@ -1,4 +1,4 @@
-"""Turns the calls that users make into entries of their models' journals."""
+"""Turns the calls that users make into entries of their models' loggers."""
 
 import inspect
 import threading
@@ -17,8 +17,7 @@ from hemm_torch.compiler.plan import Step
 from hemm_torch.compiler.spec import Spec
 from hemm_torch.core.observation import Call, set_observer
 from hemm_torch.deploy.mlflow import figures
-from hemm_torch.deploy.mlflow.journal import Destination, Journal
-from hemm_torch.deploy.mlflow.outbox import Outbox, failure_as_warning
+from hemm_torch.deploy.mlflow.logger import METRICS, ModelLogger, RunSelector, failure_as_warning
 
 
 def autolog(*, disable: bool = False) -> None:
@@ -32,7 +31,7 @@ def autolog(*, disable: bool = False) -> None:
 
 def flush() -> None:
     """Writes the latest metrics now. Otherwise they follow within two seconds, also if the program ends."""
-    _RECORDER.outbox.flush()
+    METRICS.flush()
 
 
 class _Stopwatch:
@@ -54,10 +53,9 @@ class _Stopwatch:
 
 class _Recorder:
     def __init__(self) -> None:
-        self.outbox = Outbox()
         self._lock = threading.Lock()
-        self._by_identity: dict[int, Journal] = {}
-        self._by_fingerprint: weakref.WeakValueDictionary[str, Journal] = weakref.WeakValueDictionary()
+        self._by_identity: dict[int, ModelLogger] = {}
+        self._by_fingerprint: weakref.WeakValueDictionary[str, ModelLogger] = weakref.WeakValueDictionary()
 
     @contextmanager
     def watch(self, call: Call) -> Iterator[None]:
@@ -74,29 +72,29 @@ class _Recorder:
             elif call.stage == "server":
                 self._served(call, metrics | figures.step_metrics(stopwatch.times))
             elif call.stage in ("keygen", "encrypt", "decrypt"):
-                self._journal(call.args[0].spec).write(call.stage, metrics)
+                self._logger(call.args[0].spec).write(call.stage, metrics)
 
     def _converted(self, call: Call, metrics: dict[str, float]) -> None:
         arguments = inspect.signature(convert).bind(*call.args, **call.kwargs)
         arguments.apply_defaults()
         network = arguments.args[0]
         name = getattr(network, "__name__", type(network).__name__)
-        journal = self._open(call.result.spec, Destination(name))
-        journal.parameters |= {"convert/model": name} | figures.option_parameters(arguments.arguments)
-        journal.plan = call.result.plan
-        journal.write("convert", metrics | figures.memory_metrics())
+        logger = self._open(call.result.spec, RunSelector(name))
+        logger.parameters |= {"convert/model": name} | figures.option_parameters(arguments.arguments)
+        logger.plan = call.result.plan
+        logger.write("convert", metrics | figures.memory_metrics())
 
     def _split(self, model: HybridModel, metrics: dict[str, float]) -> None:
         """The layers share a run, in which each has its name as a prefix."""
         name = type(model.client_model).__name__
-        destination = Destination(name)
-        Journal(destination, self.outbox, {"hybrid/model": name}).write("hybrid", metrics | figures.memory_metrics())
+        runs = RunSelector(name)
+        ModelLogger(runs, {"hybrid/model": name}).write("hybrid", metrics | figures.memory_metrics())
         server = model.server_model
         for layer, described in server.specs.items():
-            journal = self._open(described.spec, destination)
-            journal.prefix = f"{figures.as_name(layer)}/"
-            journal.plan = server[layer].plan if isinstance(server, ServerModel) else None
-            journal.write("hybrid", {})
+            logger = self._open(described.spec, runs)
+            logger.prefix = f"{figures.as_name(layer)}/"
+            logger.plan = server[layer].plan if isinstance(server, ServerModel) else None
+            logger.write("hybrid", {})
 
     def _served(self, call: Call, metrics: dict[str, float]) -> None:
         model, *args = call.args
@@ -110,20 +108,20 @@ class _Recorder:
             "server/request_bytes": figures.ciphertext_bytes(inputs),
             "server/response_bytes": figures.ciphertext_bytes(figures.encrypted_in(call.result)),
         }
-        journal = self._journal(model.spec)
-        journal.plan = model.plan
-        journal.write("server", metrics | figures.memory_metrics())
+        logger = self._logger(model.spec)
+        logger.plan = model.plan
+        logger.write("server", metrics | figures.memory_metrics())
 
-    def _journal(self, spec: Spec) -> Journal:
+    def _logger(self, spec: Spec) -> ModelLogger:
         """Two models can have equal specs, so the fingerprint only serves to place a copy, such as a loaded one."""
-        journal = self._by_identity.get(id(spec)) or self._by_fingerprint.get(spec.fingerprint)
-        return journal or self._open(spec, Destination(f"spec {spec.fingerprint[:8]}"))
+        logger = self._by_identity.get(id(spec)) or self._by_fingerprint.get(spec.fingerprint)
+        return logger or self._open(spec, RunSelector(f"spec {spec.fingerprint[:8]}"))
 
-    def _open(self, spec: Spec, destination: Destination) -> Journal:
-        journal = Journal(destination, self.outbox, figures.spec_parameters(spec))
-        self._by_identity[id(spec)] = self._by_fingerprint[spec.fingerprint] = journal
+    def _open(self, spec: Spec, runs: RunSelector) -> ModelLogger:
+        logger = ModelLogger(runs, figures.spec_parameters(spec))
+        self._by_identity[id(spec)] = self._by_fingerprint[spec.fingerprint] = logger
         weakref.finalize(spec, self._by_identity.pop, id(spec), None)
-        return journal
+        return logger
 
 
 _RECORDER = _Recorder()

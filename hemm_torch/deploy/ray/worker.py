@@ -25,7 +25,7 @@ class Setup(NamedTuple):
 
 
 @dataclass
-class _Shelf:
+class _Cache:
     """The latest few objects that this process has read."""
 
     size: int
@@ -45,7 +45,7 @@ class _Shelf:
         return item
 
 
-_MODELS, _KEYS = _Shelf(2), _Shelf(2)
+_MODELS, _KEYS = _Cache(2), _Cache(2)
 
 
 def perform(setup: Setup, function: Callable[..., Any], *parcels: Parcel) -> tuple[Parcel | HemmError, Traffic]:

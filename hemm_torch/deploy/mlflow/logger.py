@@ -2,20 +2,71 @@
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Mapping
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 import mlflow
 from mlflow.entities import Metric, Param
 
 from hemm_torch.compiler.plan import Plan
 from hemm_torch.deploy.mlflow import figures
-from hemm_torch.deploy.mlflow.outbox import Outbox, Run
+
+_DELAY_SECONDS = 2.0
 
 
-class Destination:
+class Run(NamedTuple):
+    tracking_uri: str
+    run_id: str
+
+
+@contextmanager
+def failure_as_warning() -> Iterator[None]:
+    """A tracking store that is down must not cost the user a result."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"hemm_torch could not log to MLflow: {error}", RuntimeWarning, stacklevel=1)
+
+
+class _MetricQueue:
+    """Writes metrics in batches from a timer, since one write to the store takes longer than a small model runs.
+
+    MLflow's own queue is no use here: it writes each call apart, and loses what is left at exit outside a run.
+    """
+
+    def __init__(self) -> None:
+        self._pending: dict[Run, list[Metric]] = defaultdict(list)
+        self._timer: threading.Timer | None = None
+        self._lock, self._writing = threading.Lock(), threading.Lock()
+
+    def add(self, run: Run, metrics: list[Metric]) -> None:
+        with self._lock:
+            self._pending[run] += metrics
+            if self._timer is None:
+                self._timer = threading.Timer(_DELAY_SECONDS, self.flush)
+                self._timer.daemon = False  # so that Python waits for it at exit
+                self._timer.start()
+
+    def flush(self) -> None:
+        with self._writing:
+            with self._lock:
+                if self._timer:
+                    self._timer.cancel()
+                pending, self._pending, self._timer = self._pending, defaultdict(list), None
+            for run, metrics in pending.items():
+                with failure_as_warning():
+                    mlflow.MlflowClient(run.tracking_uri).log_batch(run.run_id, metrics, synchronous=True)
+
+
+METRICS = _MetricQueue()
+
+
+class RunSelector:
     """Follows the user's active run. Without one it has a run of its own."""
 
     def __init__(self, name: str) -> None:
@@ -47,9 +98,8 @@ class _Entry:
 
 
 @dataclass(eq=False)
-class Journal:
-    destination: Destination
-    outbox: Outbox
+class ModelLogger:
+    runs: RunSelector
     parameters: dict[str, object]
     plan: Plan | None = None
     prefix: str = ""
@@ -57,8 +107,8 @@ class Journal:
 
     def write(self, stage: str, metrics: Mapping[str, float]) -> None:
         """Each run that a model appears in gets its parameters and its plan first."""
-        run = self.destination.run()
-        entry = self._entries.get(run) or self._entries.setdefault(run, self._introduce(run))
+        run = self.runs.run()
+        entry = self._entries.get(run) or self._entries.setdefault(run, self._first_entry(run))
         if self.plan and not entry.has_plan:
             entry.has_plan = True
             _log_parameters(run, entry.prefix, figures.plan_parameters(self.plan))
@@ -67,7 +117,7 @@ class Journal:
         self._send(run, entry.prefix, metrics, entry.steps[stage])
         entry.steps[stage] += 1
 
-    def _introduce(self, run: Run) -> _Entry:
+    def _first_entry(self, run: Run) -> _Entry:
         # A parameter cannot change, so each further model of a run gets names of its own.
         taken = mlflow.MlflowClient(run.tracking_uri).get_run(run.run_id).data.params
         prefixes = (f"model{number}/" * (number > 1) + self.prefix for number in count(1))
@@ -77,7 +127,7 @@ class Journal:
 
     def _send(self, run: Run, prefix: str, metrics: Mapping[str, float], step: int) -> None:
         now = int(time.time() * 1000)
-        self.outbox.add(run, [Metric(prefix + name, float(value), now, step) for name, value in metrics.items()])
+        METRICS.add(run, [Metric(prefix + name, float(value), now, step) for name, value in metrics.items()])
 
 
 def _log_parameters(run: Run, prefix: str, parameters: Mapping[str, object]) -> None:
