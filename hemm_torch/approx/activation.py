@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
 import torch
 
 from hemm_torch.approx.series import Series
@@ -77,11 +77,8 @@ class Activation:
     def covering(uses: Sequence[Activation]) -> tuple[tuple[float, float], Degree]:
         """The range and the degree that serve all these polynomials of one function."""
         ends = [end for use in uses for end in use.input_range or ()]
-        return (min(ends), max(ends)), max((use.degree or DEFAULT_DEGREE for use in uses), key=_closeness)
-
-
-def _closeness(degree: Degree) -> int:
-    return math.prod(degree) if isinstance(degree, tuple) else degree
+        # The degree of a composite is the product of those of its stages.
+        return (min(ends), max(ends)), max((use.degree or DEFAULT_DEGREE for use in uses), key=np.prod)
 
 
 def power_of(exponent: float) -> Activation:

@@ -59,9 +59,7 @@ class Parameters:
     @property
     def security(self) -> int | None:
         """The highest level of the security table that these parameters meet."""
-        met = [
-            level for level, limits in MODULUS_LIMITS.items() if self.modulus_bits <= limits.get(self.ring_degree, 0)
-        ]
+        met = (level for level, bits in MODULUS_LIMITS.items() if self.modulus_bits <= bits.get(self.ring_degree, 0))
         return max(met, default=None)
 
     @property

@@ -1,7 +1,5 @@
 """Lists of ciphertexts, in their backend's wire form."""
 
-from collections.abc import Iterator
-
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import Ciphertext
 from hemm_torch.formats.container import require
@@ -11,11 +9,8 @@ _SLOTS_AT_ONCE = 2**18
 
 
 def write_ciphertexts(x: Ciphertexts, evaluator: Evaluator, writer: Writer) -> None:
-    def items() -> Iterator[bytes]:
-        for part in x.split(_SLOTS_AT_ONCE // evaluator.parameters.slots):
-            yield from evaluator.write(part).items
-
-    writer.lists.append(items())
+    parts = x.split(_SLOTS_AT_ONCE // evaluator.parameters.slots)
+    writer.lists.append(item for part in parts for item in evaluator.write(part).items)
 
 
 def read_ciphertexts(count: int, level: int, evaluator: Evaluator, reader: Reader) -> Ciphertexts:

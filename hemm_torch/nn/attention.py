@@ -61,13 +61,10 @@ def attention_weights(query: Any, key: Any, masks: Sequence[Any], scale: float |
     if wrong := [term.dtype for term in terms if not term.dtype.is_floating_point]:
         raise HemmError(f"An attention mask is boolean or floating-point, not {wrong[0]}. Call bool() on it.")
     scores = steps.scores(query, key.mT) * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
-    keeps += _finite([term for term in terms if not isinstance(term, Operand)])
+    # Softmax alone weighs a row of -inf evenly. With these masks it gives zeros, as attention does.
+    plain = [term for term in terms if not isinstance(term, Operand)]
+    keeps += [term > -torch.inf for term in plain if isinstance(term, Variable) or term.isneginf().any()]
     return steps.softmax(reduce(operator.add, terms, scores), reduce(operator.mul, keeps) if keeps else None)
-
-
-def _finite(terms: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Softmax alone weighs a row of -inf evenly. With these masks it gives zeros, as attention does."""
-    return [term > -torch.inf for term in terms if isinstance(term, Variable) or term.isneginf().any()]
 
 
 @implements(F.scaled_dot_product_attention)

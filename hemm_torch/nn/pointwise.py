@@ -31,14 +31,14 @@ def _called(function: Callable[..., torch.Tensor], args: Any, options: Any, x: t
     return function(x, *args, **options)
 
 
-def _bent(input: Any, slope: Any) -> Any:
+def _leaky(input: Any, slope: Any) -> Any:
     """Through a ReLU, whose composites go beyond the precision of any series."""
     return slope * input + (1 - slope) * input.relu()
 
 
 @implements(F.leaky_relu)
 def _leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Any:
-    result = _bent(input, negative_slope)
+    result = _leaky(input, negative_slope)
     return input.overwrite(result) if inplace else result
 
 
@@ -46,7 +46,7 @@ def _leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = Fa
 def _prelu(input: Any, weight: Any) -> Any:
     if isinstance(weight, Operand | Variable):
         raise UnsupportedError("prelu needs constant slopes")
-    return _bent(input, weight.reshape(-1, *[1] * (input.ndim - 2)) if weight.numel() > 1 else float(weight.detach()))
+    return _leaky(input, weight.reshape(-1, *[1] * (input.ndim - 2)) if weight.numel() > 1 else float(weight.detach()))
 
 
 @implements(F.glu)
@@ -79,7 +79,7 @@ def _log_softmax(input: Any, dim: int | None = None, _stacklevel: int = 3, dtype
     return (input - _logsumexp(input, dim, keepdim=True)).to(dtype or input.dtype)
 
 
-implements("abs", "absolute")(partial(_bent, slope=-1))
+implements("abs", "absolute")(partial(_leaky, slope=-1))
 implements("log1p")(lambda input: (input + 1).log())
 for _function in _AS_ONE_SERIES:
     implements(_function)(partial(_series, _function))

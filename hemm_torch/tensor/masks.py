@@ -77,7 +77,7 @@ def unmasked(x: Any, dim: int, keep: Any) -> tuple[Any, Mask]:
     if parts.bias is not None and _may_hold(rest := torch.where(counts, gap, 0.0)):
         scores = (scores + rest).to(x.dtype)
     # Where all of a row is masked, PyTorch rounds the scores away and weighs the least masked ones alike.
-    flat = counts & (bias <= _swamping(x.dtype))
+    flat = counts & (bias <= _absorbing_limit(x.dtype))
     fallback = flat.double() / flat.sum(dim, keepdim=True).clamp(min=1) if _may_hold(flat) else None
     return scores, Mask(parts.keeping((counts & ~flat).double()).keep, fallback, shown)
 
@@ -99,7 +99,7 @@ def _split(x: torch.Tensor) -> _Parts | None:
     masked = x <= -2 * _MASKING_GAP
     if not masked.any():
         return None
-    bias = torch.where(masked, x.detach().double().clamp(MINUS_INFINITY, _swamping(x.dtype)), 0.0)
+    bias = torch.where(masked, x.detach().double().clamp(MINUS_INFINITY, _absorbing_limit(x.dtype)), 0.0)
     return _Parts(torch.where(masked, 0 if masked.all() else x.detach().max(), x), bias)
 
 
@@ -123,7 +123,7 @@ def _undo(x: Operand, steps: int) -> _Parts | None:
         return None
     if isinstance(second, Operand):
         return parts.keeping(1 - second.double())
-    return replace(parts, bias=torch.where(second, min(number, _swamping(x.dtype)), bias))
+    return replace(parts, bias=torch.where(second, min(number, _absorbing_limit(x.dtype)), bias))
 
 
 def _undo_sum(scores: Operand, term: Operand, factor: float, steps: int) -> _Parts | None:
@@ -156,6 +156,6 @@ def _may_hold(values: torch.Tensor) -> bool:
     return isinstance(values, Variable) or bool(values.any())
 
 
-def _swamping(dtype: torch.dtype) -> float:
+def _absorbing_limit(dtype: torch.dtype) -> float:
     """A term at or below this leaves nothing of a score that it is added to."""
     return -8 / torch.finfo(dtype if dtype.is_floating_point else torch.float32).eps

@@ -90,13 +90,13 @@ class Operand:
         args = tuple(torch.from_numpy(x.copy()) if isinstance(x, np.ndarray) else x for x in args)
         call = Call(function, args, kwargs or {})
         first = next(leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Operand))
-        if not is_in_place(function):
-            return first.contents.store.perform(call, partial(call_handler, *call))
-        if not isinstance(args[0], Operand):
+        in_place = is_in_place(function)
+        if in_place and not isinstance(args[0], Operand):
             raise _PlainTargetError(
                 f"{name_of(function)} cannot write encrypted values into a plain tensor. Assign the result."
             )
-        return args[0].overwrite(first.contents.store.perform(call, partial(call_handler, *call)))
+        result = first.contents.store.perform(call, partial(call_handler, *call))
+        return args[0].overwrite(result) if in_place else result
 
     def __getattr__(self, name: str) -> Any:
         method = None if name.startswith("_") else getattr(torch.Tensor, name, None)
@@ -141,23 +141,12 @@ class Operand:
 
         self.contents.store.perform(Call(torch.Tensor.__setitem__, (self, key, value), {}), refuse)
 
-    __add__, __radd__, __iadd__ = (
-        _operator(torch.add),
-        _operator(torch.add, reflected=True),
-        _operator(torch.Tensor.add_),
-    )
-    __sub__, __rsub__, __isub__ = (
-        _operator(torch.sub),
-        _operator(torch.sub, reflected=True),
-        _operator(torch.Tensor.sub_),
-    )
-    __mul__, __rmul__, __imul__ = (
-        _operator(torch.mul),
-        _operator(torch.mul, reflected=True),
-        _operator(torch.Tensor.mul_),
-    )
+    __add__, __radd__ = _operator(torch.add), _operator(torch.add, reflected=True)
+    __sub__, __rsub__ = _operator(torch.sub), _operator(torch.sub, reflected=True)
+    __mul__, __rmul__ = _operator(torch.mul), _operator(torch.mul, reflected=True)
     __truediv__, __rtruediv__ = _operator(torch.div), _operator(torch.div, reflected=True)
-    __itruediv__ = _operator(torch.Tensor.div_)
+    __iadd__, __isub__ = _operator(torch.Tensor.add_), _operator(torch.Tensor.sub_)
+    __imul__, __itruediv__ = _operator(torch.Tensor.mul_), _operator(torch.Tensor.div_)
     __matmul__, __rmatmul__ = _operator(torch.matmul), _operator(torch.matmul, reflected=True)
     __pow__, __rpow__ = _operator(torch.pow), _operator(torch.pow, reflected=True)
     __neg__, __pos__, __abs__ = _operator(torch.neg), _operator(torch.positive), _operator(torch.abs)

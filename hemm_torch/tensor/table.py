@@ -17,12 +17,11 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[_F], _F]:
 
     def register(handler: _F) -> _F:
         for function in functions:
-            named = (
-                [getattr(owner, function, None) for owner in (torch, torch.Tensor)]
-                if isinstance(function, str)
-                else [function]
-            )
-            _HANDLERS.update(dict.fromkeys(filter(callable, named), handler))
+            if isinstance(function, str):
+                named = (getattr(owner, function, None) for owner in (torch, torch.Tensor))
+                _HANDLERS.update(dict.fromkeys(filter(callable, named), handler))
+            else:
+                _HANDLERS[function] = handler
         return handler
 
     return register

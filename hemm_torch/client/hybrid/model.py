@@ -102,7 +102,7 @@ def hybrid(
             server_model = _convert(client_model, selected, examples, items, options)
         elif missing := [name for name in selected if name not in server_model.specs]:
             raise HemmError(f"The server has no layers {missing}. Name some of {list(server_model.specs)}.")
-        remotes = _take_out(client_model, selected, example)
+        remotes = _replace_with_remote(client_model, selected, example)
 
     specs = {name: server_model.specs[name] for name in selected}
     clients = clients_for({name: layer.spec for name, layer in specs.items()}, client or _default_client(options))
@@ -158,7 +158,7 @@ def _convert(
     return convert_layers(layers, examples, calibrations, options, generates=hasattr(net, "generate"))
 
 
-def _take_out(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, RemoteLayer]:
+def _replace_with_remote(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, RemoteLayer]:
     """Swaps the layers for stand-ins, and checks in the clear that the net needs nothing of them but their calls."""
 
     def result() -> list[torch.Tensor]:
