@@ -1,4 +1,4 @@
-"""A function applied to each element, and what the user fixed about its polynomial."""
+"""An elementwise function, with the range and the degree of the polynomial that approximates it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from hemm_torch.approx.sign import GAPS, CompositeRelu
 from hemm_torch.core.errors import HemmError
 
 Degree: TypeAlias = int | tuple[int, ...]
-"""Of one series, or of each stage of a composite ReLU."""
+"""The degree of one Chebyshev series, or the degree of each stage of a composite ReLU."""
 Approximation: TypeAlias = Series | CompositeRelu
 
 DEFAULT_DEGREE = 31
@@ -33,11 +33,11 @@ class Activation:
     input_range: tuple[float, float] | None = None
     degree: Degree | None = None
     singular: bool = False
-    """Whether it is not smooth at zero, as roots and reciprocals are. Its range then stays on one side."""
+    """Whether the function is not smooth at zero, as roots and reciprocals are. Its range must then exclude zero."""
     domain: tuple[float, float] | None = None
-    """The range that calibration is to use, where the degree is still to be found."""
+    """The range on which calibration must fit the polynomial, when only its degree is still to be found."""
     settles_ties: bool = False
-    """Whether it is the ReLU in a maximum. A fit errs most at zero, where ties abound, so it is made exact there."""
+    """Whether this is the ReLU in a maximum. Ties are common and a fit is worst at zero, so it is made exact there."""
 
     def __post_init__(self) -> None:
         if self.input_range is not None and not -torch.inf < self.input_range[0] < self.input_range[1] < torch.inf:
@@ -55,14 +55,14 @@ class Activation:
 
     @property
     def degrees(self) -> tuple[Degree, ...]:
-        """Those that calibration tries, from the cheapest."""
+        """The degrees that calibration tries, from the cheapest to the most precise."""
         if self.degree is not None:
             return (self.degree,)
         return _RELU_DEGREES if self.function is torch.relu else _SERIES_DEGREES
 
     @property
     def series(self) -> Approximation | None:
-        """The polynomial, once a range is known."""
+        """The approximating polynomial, or `None` while the input range is unknown."""
         if self.input_range is None:
             return None
         return self.fit(*self.input_range, self.degree or DEFAULT_DEGREE)
@@ -75,13 +75,13 @@ class Activation:
 
     @staticmethod
     def covering(uses: Sequence[Activation]) -> tuple[tuple[float, float], Degree]:
-        """The range and the degree that serve all these polynomials of one function."""
+        """Returns one range and one degree that are enough for all these uses of the same function."""
         ends = [end for use in uses for end in use.input_range or ()]
         # The degree of a composite is the product of those of its stages.
         return (min(ends), max(ends)), max((use.degree or DEFAULT_DEGREE for use in uses), key=np.prod)
 
 
 def power_of(exponent: float) -> Activation:
-    """For an exponent that is negative or not whole."""
+    """Returns the activation `x**exponent`, for an exponent that is negative or fractional."""
     name = {-1: "reciprocal", -0.5: "rsqrt", 0.5: "sqrt"}.get(exponent, "pow")
     return Activation(name, partial(torch.pow, exponent=exponent), singular=True)

@@ -17,7 +17,7 @@ _VALUES_IN_CACHE = 2**16
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """`Σ coefficients[k] · T_k((x - centre) / radius)`"""
+    """The polynomial `Σ coefficients[k] · T_k((x - centre) / radius)`, which is valid for x from `low` to `high`."""
 
     coefficients: Floats
     low: float
@@ -25,7 +25,7 @@ class Series:
 
     @classmethod
     def fit(cls, function: Callable[[torch.Tensor], torch.Tensor], low: float, high: float, degree: int) -> Series:
-        """The least-squares fit on Chebyshev nodes, which is close to the best uniform one and exact on polynomials."""
+        """Fits by least squares on Chebyshev nodes, which is close to the best uniform fit and exact on polynomials."""
         angles = np.linspace(0, np.pi, _OVERSAMPLING * (degree + 1) + 1)
         samples = function(torch.from_numpy((high + low) / 2 + (high - low) / 2 * np.cos(angles))).numpy()
         coefficients = np.fft.rfft(np.r_[samples, samples[-2:0:-1]]).real[: degree + 1] / (len(angles) - 1)
@@ -38,7 +38,7 @@ class Series:
     def interpolate(
         cls, function: Callable[[torch.Tensor], torch.Tensor], low: float, high: float, degree: int
     ) -> Series:
-        """Through the roots of the next Chebyshev polynomial.
+        """Interpolates `function` at the roots of the Chebyshev polynomial of degree `degree + 1`.
 
         Of all polynomials this has the least relative error for 1 / x, and it comes close for other powers. A fit in
         absolute error would be far off where they are small.
@@ -51,7 +51,7 @@ class Series:
         return cls(coefficients, low, high)
 
     def through_origin(self) -> Series:
-        """The nearest series, in least squares, that is zero at zero."""
+        """Returns the series that is nearest to this one in least squares among those that are zero at zero."""
         at_zero = chebyshev.chebvander(-self.centre / self.radius, self.degree)[0]
         peak = np.r_[0.5, at_zero[1:]]
         return replace(self, coefficients=self.coefficients - peak * (self.coefficients @ at_zero) / (peak @ at_zero))
@@ -73,7 +73,7 @@ class Series:
         return float(chebyshev.chebval(0.0, self.coefficients))
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        """Differentiable. Without a gradient it goes piece by piece, so that each step finds its values in cache."""
+        """Evaluates the series, differentiably. Without a gradient it works in pieces that fit the CPU's cache."""
         if x.requires_grad or x.numel() <= _VALUES_IN_CACHE:
             return self._clenshaw(x)
         return torch.cat([self._clenshaw(piece) for piece in x.flatten().split(_VALUES_IN_CACHE)]).reshape(x.shape)

@@ -26,7 +26,7 @@ GAPS: dict[tuple[int, ...], float] = {
     (29, 31, 31, 15): 2**-14,
     (29, 31, 31, 31): 2**-14.8,
 }
-"""For the degrees of each chain, the input from which it follows the sign. These gaps give ReLU the least error.
+"""Maps the degrees of a chain to the least input whose sign it resolves. These gaps give ReLU the least error.
 
 A first stage of degree 4k + 1 rises past its range, and the others then diverge, which decryption notices. One of
 degree 4k + 3 would fall through zero, and quietly give the wrong sign.
@@ -41,8 +41,10 @@ _EXCHANGES = 12
 
 @dataclass(frozen=True, eq=False)
 class CompositeRelu:
+    """Approximates ReLU on `[-high, high]` as x times a composition of polynomials that is close to a step."""
+
     degree: tuple[int, ...]
-    """Of each stage."""
+    """The degree of each stage."""
     high: float
 
     @property
@@ -51,7 +53,7 @@ class CompositeRelu:
 
     @property
     def stages(self) -> list[Series]:
-        """The first takes x. The last gives 0 for a negative x and 1 for a positive one."""
+        """The polynomials in order. The first takes x, and the last gives 0 if x is negative and 1 if positive."""
         first, *others = _step_stages(self.degree)
         return [replace(first, low=self.low, high=self.high), *others]
 
@@ -74,7 +76,7 @@ def _step_stages(degrees: tuple[int, ...]) -> tuple[Series, ...]:
 
 
 def _minimax_sign(degree: int, gap: float) -> tuple[Floats, float]:
-    """The odd series that is closest to 1 from `gap` to `_REACH`, and its error, by Remez's exchange."""
+    """Finds the odd series that is closest to 1 from `gap` to `_REACH`, and its error, by the Remez algorithm."""
     count, coefficients = (degree + 1) // 2 + 1, np.zeros(degree + 1)
     extremes = np.sqrt(gap**2 + (_REACH**2 - gap**2) * (chebyshev.chebpts2(count) + 1) / 2)
     for _ in range(_EXCHANGES):

@@ -19,7 +19,7 @@ from hemm_torch.core.errors import HemmError
 
 Range: TypeAlias = tuple[float, float]
 Stages: TypeAlias = tuple[Activation, ...]
-"""The exponential, then one reciprocal for each round."""
+"""The polynomials of one softmax in order: the exponential, then one reciprocal for each round of normalization."""
 
 TEMPERATURES = (1, 2, 4, 8, 16, 32, 64)
 
@@ -32,9 +32,9 @@ _LEVELS_PER_ROUND = 3
 
 
 def choose_stages(scores: Sequence[Range], log_sums: Sequence[Range], length: int, error: float) -> Stages:
-    """The shallowest stages for rows of `length`. The degrees of the first and the last are left open.
+    """Returns the stages of least depth for rows of `length` scores, leaving the first and the last degree open.
 
-    For each of `TEMPERATURES`, the ranges are those of the scores and of `log Σ exp(score / temperature)`.
+    For each of `TEMPERATURES`, `scores` has the range of the scores and `log_sums` that of `log Σ exp(score / t)`.
     """
     options = []
     for rounds, (low, high) in enumerate(log_sums):
@@ -54,7 +54,7 @@ def choose_stages(scores: Sequence[Range], log_sums: Sequence[Range], length: in
 
 
 def stages_for(scores: Range, length: int, error: float, *, masked: bool) -> Stages:
-    """Stages with all their degrees, which are within `error` for any scores in the range."""
+    """Returns stages with every degree chosen, whose relative error is within `error` for any scores in the range."""
     low, high = scores
     fewest, room = 1 if masked else length, math.log(_SLACK)
     log_sums = [(low / t + math.log(fewest) - room, high / t + math.log(length) + room) for t in TEMPERATURES]
@@ -68,7 +68,7 @@ def _exponential(temperature: float, shift: float, x: torch.Tensor) -> torch.Ten
 
 
 def _reciprocals(sums: Range, rounds: int, length: int, error: float) -> tuple[int, Stages]:
-    """The levels and the reciprocals from a sum in this range on."""
+    """Returns the depth and the reciprocals that normalize a sum in the range `sums` and run `rounds` more rounds."""
     reciprocal = replace(power_of(-1), name="Softmax")
     # The best polynomial of degree d errs by 1 / cosh((d + 1) · rate), relative to the reciprocal.
     rate = math.acosh((sums[1] + sums[0]) / (sums[1] - sums[0]))
@@ -89,7 +89,7 @@ def _levels(terms: float) -> int:
 
 
 def _fixed(stage: Activation, error: float) -> Activation:
-    """With the fewest levels that keep its relative error within `error`."""
+    """Returns `stage` with the degree of least depth that keeps its relative error within `error`."""
     assert stage.domain is not None
     x = torch.from_numpy(np.linspace(*stage.domain, 1025))
     degree = 3

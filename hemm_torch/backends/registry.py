@@ -34,7 +34,7 @@ SCHEMES = list(_BACKENDS)
 
 
 def register_backend(kind: _Kind) -> _Kind:
-    """It joins the others of its scheme, last."""
+    """Registers a backend class as the last choice for its scheme, and returns it, so that it can be a decorator."""
     if kind.name in ("auto", *names_for(kind.traits.scheme)):
         raise HemmError(f"There is a backend {kind.name!r} already. Give yours another name.")
     _BACKENDS[kind.traits.scheme] += (kind,)
@@ -69,7 +69,7 @@ def names_for(scheme: str) -> list[str]:
 
 
 def client_backend(wanted: str | None, planned: str, scheme: str) -> str:
-    """The backend of a client that asks for `wanted`, for a model that was planned for another."""
+    """Returns the name of the backend for a client that asks for `wanted`, when the model was planned for `planned`."""
     if wanted == SealCkks.name and scheme == "ckks" and planned in (NativeBackend.name, SealNativeBackend.name):
         # SEAL's own key switching is slower, and noisier than such a plan allows.
         return SealNativeBackend.name
@@ -78,7 +78,7 @@ def client_backend(wanted: str | None, planned: str, scheme: str) -> str:
 
 @lru_cache(maxsize=8)
 def open_backend(name: str, parameters: Parameters) -> Backend:
-    """The backend for these parameters. Its tables are shared by all keys that use them."""
+    """Returns the backend for these parameters. It is cached, so all keys with these parameters share its tables."""
     kind = backend_type(name, parameters.scheme)
     parameters.validate()
     if isinstance(parameters, CoefficientParameters) and kind is NativeBackend:

@@ -10,12 +10,12 @@ from hemm_torch.core.errors import HemmError
 
 
 def power_of_two_steps(slots: int) -> set[int]:
-    """The keys from which every rotation can be composed."""
+    """Returns the steps ±2^k modulo `slots`, from which every rotation can be composed."""
     return {sign * 2**bit % slots for bit in range(slots.bit_length() - 1) for sign in (1, -1)}
 
 
 def composing_keys(rotations: Mapping[int, int], slots: int) -> dict[int, int]:
-    """Just the power-of-two keys that these steps are composed from, each with the most limbs that it serves."""
+    """Maps each power-of-two step that these rotations are composed from to the most limbs that its key must serve."""
     keys: dict[int, int] = {}
     for step, limbs in rotations.items():
         while step:
@@ -25,13 +25,13 @@ def composing_keys(rotations: Mapping[int, int], slots: int) -> dict[int, int]:
 
 
 def _lowest_digit(step: int) -> int:
-    """Of the non-adjacent form."""
+    """Returns the lowest nonzero term, ±2^k, of the non-adjacent form of `step`."""
     lowest = step & -step
     return -lowest if step & 2 * lowest else lowest
 
 
 def composed_counts(counts: Counts, steps: Collection[int], slots: int) -> Counts:
-    """An estimate for power-of-two keys: a rotation for each stop on the steps' routes, and far less hoisting."""
+    """Estimates `counts` under power-of-two keys: each intermediate step costs a rotation, and far less is hoisted."""
     starts, stops = set(), set()
     for step in steps:
         while step and step not in stops:
@@ -48,7 +48,7 @@ def composed_counts(counts: Counts, steps: Collection[int], slots: int) -> Count
 
 @dataclass(frozen=True)
 class Rotator:
-    """Rotates ciphertexts of `limbs` primes. Steps that share a route share its rotations."""
+    """Rotates ciphertexts of `limbs` primes. Steps that pass through the same intermediate rotation compute it once."""
 
     backend: Backend
     keys: KeyMaterial
@@ -56,7 +56,7 @@ class Rotator:
     limbs: int
 
     def rotate(self, jobs: Sequence[tuple[Ciphertext, Iterable[int]]]) -> list[dict[int, Ciphertext]]:
-        """For each ciphertext, its rotations by step."""
+        """Returns for each ciphertext a dict from step to rotated ciphertext, which may hold intermediate steps too."""
         reached = [{0: x} for x, _ in jobs]
         routes = [{hop for step in steps for hop in self._route(step)} for _, steps in jobs]
         while any(routes):
@@ -73,7 +73,7 @@ class Rotator:
         return reached
 
     def rotate_sum(self, sums: Sequence[Sequence[tuple[Ciphertext, int]]]) -> list[Ciphertext]:
-        """Each sum of rotations. At most one term of a sum has step 0."""
+        """Returns each sum of `(ciphertext, step)` rotations. At most one term of a sum may have step 0."""
         keyed = [self._keyed_terms(terms) for terms in sums]
         rotated = iter(self.backend.rotate_sum(self.keys, [terms for terms in keyed if terms]))
         parts = [
@@ -84,7 +84,7 @@ class Rotator:
         return [next(added) if len(part) == 2 else part[0] for part in parts]
 
     def _keyed_terms(self, terms: Sequence[tuple[Ciphertext, int]]) -> list[tuple[Ciphertext, int]]:
-        """The same rotating terms with a key for every step: those that share a hop are summed before it."""
+        """Rewrites the rotating terms so that each step has a key. Those that share a last hop are summed first."""
         by_hop: defaultdict[int, list[tuple[Ciphertext, int]]] = defaultdict(list)
         for x, step in terms:
             if step:
@@ -97,7 +97,7 @@ class Rotator:
         return self.rotate_sum([terms])[0] if step or others else x
 
     def _route(self, step: int) -> list[tuple[int, int]]:
-        """The `(start, hop)` pairs that lead from 0 to `step`."""
+        """Returns the `(start, hop)` pairs that lead from 0 to `step`, where a hop is a rotation that has a key."""
         if step == 0:
             return []
         hop = self._hop(step)
@@ -105,7 +105,7 @@ class Rotator:
         return [*self._route(start), (start, hop)]
 
     def _hop(self, step: int) -> int:
-        """`step` if it has a key, or else the lowest digit of its non-adjacent form."""
+        """Returns `step` if it has a key, or else the lowest term of its non-adjacent form."""
         for hop in (step, self._wrap(_lowest_digit(step))):
             if self.request.rotations.get(hop, 0) >= self.limbs:
                 return hop

@@ -25,7 +25,7 @@ from hemm_torch.core.traits import Traits
 
 @dataclass(frozen=True)
 class Slots:
-    """A ciphertext or plaintext: its slots times its scale. Work without rotations takes any number of them."""
+    """A simulated ciphertext or plaintext: slot values times the scale. Any length will do, except to rotate."""
 
     values: Floats
     limbs: int
@@ -39,7 +39,7 @@ def _common_limbs(operands: Iterable[Slots]) -> int:
 
 
 class Simulator(NativeCosts):
-    """Enforces levels, keys and the modulus as `native` does, and counts what it runs.
+    """Enforces levels, keys and the modulus as the native backend does, and counts the operations that it runs.
 
     Given a `generator`, it adds each operation's predicted noise.
     """

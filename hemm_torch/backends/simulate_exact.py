@@ -40,14 +40,14 @@ class ExactSimulator(Simulator):
 
 
 class BfvSimulator(SealBfvCosts, ExactSimulator):
-    """Plans as `tenseal` does."""
+    """Simulates BFV with the traits and the costs of the `tenseal` backend, so that both get the same plan."""
 
     traits: ClassVar[Traits] = SealBfv.traits
     parameters: ExactParameters
 
 
 class BgvSimulator(OpenFheExactCosts, ExactSimulator):
-    """Plans as `openfhe` does."""
+    """Simulates BGV with the traits and the costs of the `openfhe` backend, so that both get the same plan."""
 
     traits: ClassVar[Traits] = OpenFheBgv.traits
     parameters: ExactParameters

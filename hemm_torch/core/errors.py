@@ -2,7 +2,7 @@
 
 
 class HemmError(Exception):
-    """A refusal. Its message names the place, the cause and the remedy."""
+    """The error for anything that hemm_torch refuses to do. Its message names the place, the cause and the remedy."""
 
 
 class UnsupportedError(HemmError):

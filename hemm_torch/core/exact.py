@@ -19,7 +19,7 @@ from hemm_torch.core.sparse import Floats
 Integers: TypeAlias = NDArray[np.int64]
 
 MAX_PLAIN_BITS = 54
-"""So that a double holds every signed residue."""
+"""The most bits of a plaintext modulus for which a double holds every signed residue."""
 
 NOISE_BUDGET_SPENT = (
     "The noise has outgrown its budget, so the result is lost. Use keys of a greater depth, or let hemm.convert plan "
@@ -29,7 +29,7 @@ NOISE_BUDGET_SPENT = (
 
 @dataclass(frozen=True, kw_only=True)
 class ExactParameters(Parameters):
-    """A level is a share of the noise budget, and has no scale.
+    """The parameters of BFV and BGV, in which a level is a share of the noise budget and every scale is 1.
 
     Each level spent drops `stride` of the `rescaling` primes, for as long as there are any.
     """
@@ -68,16 +68,16 @@ class ExactParameters(Parameters):
             raise HemmError(f"Depth {self.levels} does not suit these primes. Convert the model again.")
 
     def centred(self, numbers: Integers) -> Integers:
-        """The residues of least magnitude."""
+        """Reduces `numbers` modulo the plaintext modulus, to the residues of least magnitude."""
         return (numbers + self.capacity) % self.plain_modulus - self.capacity
 
     def products(self, left: Integers, right: Integers | int) -> Integers:
-        """Of centred residues. A double nearly gives the quotient, and the remainder survives the words' overflow."""
+        """Multiplies centred residues. A double nearly gives the quotient, and the remainder survives overflow."""
         quotients = np.rint(np.multiply(left, right, dtype=np.float64) / self.plain_modulus).astype(np.int64)
         return self.centred(left * right - quotients * self.plain_modulus)
 
     def residue(self, scalar: float) -> int:
-        """The centred residue of a whole number of any size."""
+        """Returns the centred residue of a whole number of any size, and refuses any other number."""
         if not math.isfinite(scalar) or scalar != int(scalar):
             raise self._not_whole()
         return (int(scalar) + self.capacity) % self.plain_modulus - self.capacity
@@ -119,5 +119,5 @@ class BgvParameters(ExactParameters):
         return 2 * self.ring_degree * (self.plain_modulus % 2**32)
 
     def switching_factor(self, start: int, end: int) -> int:
-        """Dividing by `chain[start:end]` divides the slots by this too."""
+        """Returns the factor by which the slots are divided when modulus switching drops `chain[start:end]`."""
         return self.residue(math.prod(self.chain[start:end]))

@@ -1,4 +1,4 @@
-"""Whether an exact scheme's noise stays within its budget.
+"""Estimates whether the noise of BFV or BGV stays within its budget.
 
 Noise is the root mean square of a polynomial's coefficients, in units of the plaintext modulus for BGV. It is kept in
 bits, since a modulus can pass the range of a double. Sums are taken to add up in step, and products to meet all the
@@ -22,7 +22,7 @@ _HOPS = math.sqrt(16)
 
 
 def spare_bits(parameters: ExactParameters, traits: Traits, terms: int) -> float:
-    """The least budget left at any level, or a negative number if decryption may fail.
+    """Returns the fewest bits of noise budget left at any level, which are negative if decryption may fail.
 
     A level is a product with a ciphertext, a plaintext or a scalar, with a rotation before and after it, and then a
     sum of `terms` such products. An input may be a sum of `terms` different encryptions or rotations.
@@ -53,7 +53,7 @@ def _room(parameters: ExactParameters, level: int) -> float:
 
 
 def _key_switching(parameters: ExactParameters, traits: Traits) -> float:
-    """Digits, and remainders of a division, have a mean of 1/2 for each prime unless they are centred."""
+    """Returns the noise of a key switch. Digits and remainders have a mean of 1/2 for each prime unless centred."""
     special = math.prod(parameters.special)
     digits = math.hypot(
         *(len(digit) * math.prod(digit) / special for digit in parameters.digits(len(parameters.chain)))
@@ -65,7 +65,7 @@ def _key_switching(parameters: ExactParameters, traits: Traits) -> float:
 
 
 def _product(parameters: ExactParameters, operand: float) -> float:
-    """Of two ciphertexts. No plaintext or scalar multiplies noise by more than `gain`, which is less."""
+    """Returns the bits of noise in a product of two ciphertexts. A plaintext or scalar adds at most `gain`, so less."""
     gain = math.log2(parameters.plain_modulus * parameters.ring_degree)
     if isinstance(parameters, BgvParameters):
         return gain + 2 * operand

@@ -23,7 +23,7 @@ def encryption(parameters: Parameters) -> float:
 
 
 def rounding(parameters: Parameters) -> float:
-    """Of a rescale: both parts are rounded, and one meets the ternary secret."""
+    """Returns the noise of a rescale, which rounds both parts of a ciphertext. The secret multiplies one's error."""
     return _in_slots(parameters, (1 + 2 * parameters.ring_degree / 3) / 12)
 
 
@@ -35,7 +35,7 @@ def public_encryption(parameters: Parameters, traits: Traits) -> float:
 
 
 def key_switching(parameters: Parameters, limbs: int, traits: Traits) -> float:
-    """Each digit meets its key's error; the division by the special primes then rounds."""
+    """Returns the noise of a key switch: each digit times its key's error, plus the rounding of the final division."""
     degree, special = parameters.ring_degree, math.prod(parameters.special)
 
     def variance(primes: int, centred: bool) -> float:

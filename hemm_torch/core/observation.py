@@ -20,7 +20,7 @@ class Call:
 
 
 Observer: TypeAlias = Callable[[Call], AbstractContextManager[object]]
-"""Gives a context for the call to run in. It may change `kwargs` on entry, and read `result` on exit."""
+"""Returns a context manager for the call to run in. It may change `kwargs` on entry, and read `result` on exit."""
 
 _observer: Observer | None = None
 _within_call = ContextVar("within_call", default=False)
@@ -32,7 +32,7 @@ def set_observer(observer: Observer | None) -> None:
 
 
 def observed(stage: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Shows the observer each call of a function, unless another observed function makes it."""
+    """Decorates a function so that the observer sees its calls, except those made inside another observed function."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @wraps(function)

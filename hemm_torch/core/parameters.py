@@ -25,7 +25,7 @@ _OPENFHE_RAISING = 2**66
 
 @dataclass(frozen=True)
 class Parameters:
-    """A ring and its primes, for CKKS. The exact schemes subclass it.
+    """The ring and the primes of CKKS. The parameters of the other schemes subclass this.
 
     A ciphertext at level `l` lives modulo the `base` primes and the first `l` of the `rescaling` ones.
     The `special` primes serve key switching.
@@ -53,23 +53,23 @@ class Parameters:
 
     @property
     def modulus_bits(self) -> int:
-        """The size of the product of every prime, the special ones included."""
+        """The number of bits in the product of all primes, the special ones included."""
         return math.prod(self.chain + self.special).bit_length()
 
     @property
     def security(self) -> int | None:
-        """The highest level of the security table that these parameters meet."""
+        """The highest level of the security table, in bits, that these parameters meet, or `None` if they meet none."""
         met = (level for level, bits in MODULUS_LIMITS.items() if self.modulus_bits <= bits.get(self.ring_degree, 0))
         return max(met, default=None)
 
     @property
     def description(self) -> str:
-        """What its security rests on, to begin a sentence."""
+        """A phrase that names what the security depends on, written to begin a sentence."""
         return f"A {self.modulus_bits}-bit modulus at ring degree {self.ring_degree}"
 
     @cached_property
     def scales(self) -> tuple[float, ...]:
-        """The one scale of each level, such that a rescaled product has the scale of the level below.
+        """The scale of each level from level 0 up, chosen so that a rescaled product has the scale of the level below.
 
         Defined from the bottom up, scales are drawn toward the primes; from the top down they would diverge.
         """
@@ -85,15 +85,15 @@ class Parameters:
 
     @property
     def special_step(self) -> int:
-        """The special primes are 1 modulo this."""
+        """Each special prime must be 1 modulo this number."""
         return 2 * self.ring_degree
 
     def limbs(self, level: int) -> int:
-        """How many primes a ciphertext at `level` has."""
+        """Returns the number of primes that a ciphertext at `level` has."""
         return len(self.base) + level
 
     def digits(self, limbs: int) -> list[tuple[int, ...]]:
-        """The groups of primes that key switching splits a ciphertext into."""
+        """Returns the groups of primes into which key switching splits a ciphertext of `limbs` primes."""
         chain, width = self.chain[:limbs], len(self.special)
         return [chain[start : start + width] for start in range(0, limbs, width)]
 
@@ -114,20 +114,20 @@ class Parameters:
 
 @dataclass(frozen=True)
 class BootstrapParameters(Parameters):
-    """With levels on top that only bootstrapping uses. It takes a ciphertext from `entry_level` to `exit_level`."""
+    """Adds levels on top that only bootstrapping uses. It takes a ciphertext from `entry_level` to `exit_level`."""
 
     method: str
-    """The name of the backend whose routine the primes are for."""
+    """The name of the backend whose bootstrapping routine the primes were chosen for."""
     period: int
-    """The slots of a ciphertext that is bootstrapped repeat after this many."""
+    """The slots of a ciphertext that is bootstrapped must repeat with this period."""
     entry_level: int
     exit_level: int
     grade: int
-    """From 0. A higher one is more precise and slower."""
+    """The precision setting of the routine, from 0 up. A higher grade is more precise and slower."""
 
     @property
     def security(self) -> int | None:
-        """No more is claimed than for the sparse secret, whose one key has the first prime and special ones."""
+        """At most 128 bits, which is claimed only if the small key under the sparse secret meets its own limit too."""
         sparse_bits = (self.base[0] * (self.special[0] if self.method == "native" else _OPENFHE_RAISING)).bit_length()
         return 128 if super().security and sparse_bits <= SPARSE_LIMITS.get(self.ring_degree, 0) else None
 
@@ -144,7 +144,7 @@ def check_security_level(security: int | None) -> None:
 
 
 def find_primes(ring_degree: int, bits: list[int]) -> list[int]:
-    """Distinct primes that are 1 modulo 2N: for each size in `bits`, the largest one left below 2**size.
+    """Returns distinct primes that are 1 modulo 2N: for each size in `bits`, the largest one left below 2**size.
 
     The list stops short where they run out, as those of under 30 bits can on a large ring.
     """
@@ -158,7 +158,7 @@ def find_primes(ring_degree: int, bits: list[int]) -> list[int]:
 
 
 def primes_below(bits: int, step: int) -> Iterator[int]:
-    """The primes below 2**bits that are 1 modulo `step`, from the largest."""
+    """Yields the primes below 2**bits that are 1 modulo `step`, from the largest down."""
     limit = 2**bits
     while prime := _prime_below(limit, step):
         yield prime

@@ -1,4 +1,4 @@
-"""The limits and habits of a backend that parameters have to respect."""
+"""The limits and properties of a backend that the choice of parameters has to respect."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,33 +8,31 @@ from hemm_torch.core.parameters import BootstrapParameters, Parameters
 
 @dataclass(frozen=True)
 class Traits:
-    """What the planner has to know of a backend."""
-
     max_ring_degree: int
     max_prime_bits: int
     hybrid_key_switching: bool
-    """Whether it takes more than one special prime."""
+    """Whether key switching can use more than one special prime."""
     centred_digits: bool
-    """Key switching on digits in [0, q) makes a few slots far noisier than the rest."""
+    """Whether key switching centres its digits on zero. Digits in [0, q) make a few slots far noisier than the rest."""
     centred_division: bool = True
-    """So does a division by the special primes that rounds down."""
+    """Whether the division by the special primes rounds to nearest. Rounding down makes a few slots far noisier."""
     hoists_sums: bool = False
     """Whether neighbouring terms of a `rotate_sum` that rotate one ciphertext share its decomposition."""
     scheme: str = "ckks"
     switches_modulus: bool = True
     """Whether ciphertexts can drop primes."""
     divides_public_encryptions: bool = True
-    """Whether a public-key encryption sheds its noise in a division by the special primes."""
+    """Whether a public-key encryption is divided by the special primes, which removes most of its noise."""
     least_excess: int = 0
-    """The bits by which the special primes must exceed a digit."""
+    """The number of bits by which the product of the special primes must exceed each digit."""
     bootstrapping: str | None = None
-    """Its method of bootstrapping, if it has one."""
+    """The name of the backend's bootstrapping method, or `None` if it cannot bootstrap."""
     own_rule: Callable[[Parameters], bool] = lambda _: True
-    """What else the backend asks of the primes."""
+    """Tests any further condition that the backend puts on the parameters."""
 
     @property
     def max_chain_bits(self) -> int:
-        """The largest prime of a ciphertext that one special prime serves."""
+        """The most bits that a ciphertext's prime may have when there is one special prime."""
         return self.max_prime_bits - self.least_excess
 
     def admits(self, parameters: Parameters) -> bool:

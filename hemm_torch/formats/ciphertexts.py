@@ -1,4 +1,4 @@
-"""Lists of ciphertexts, in their backend's wire form."""
+"""Writes and reads lists of ciphertexts, each serialized by its backend."""
 
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import Ciphertext

@@ -1,4 +1,4 @@
-"""Files on disk. A file appears whole or not at all."""
+"""Opens and creates files on disk. Writes are atomic, so a file appears whole or not at all."""
 
 import os
 import secrets
@@ -29,7 +29,7 @@ def opened(path: FilePath, kinds: Iterable[str]) -> Iterator[Reader]:
 
 @contextmanager
 def created(path: FilePath, *, secret: bool = False, overwrite: bool = True) -> Iterator[BinaryIO]:
-    """Only a `secret` that may `overwrite` replaces another."""
+    """Yields a stream that becomes the file on success. Only a `secret` with `overwrite` may replace a secret key."""
     name = _as_path(path)
     try:
         # A link stays, and its target is replaced.
@@ -56,7 +56,7 @@ def created(path: FilePath, *, secret: bool = False, overwrite: bool = True) -> 
 
 
 def require_writable(path: FilePath, *, secret: bool = False, overwrite: bool = True) -> None:
-    """What `created` would refuse, ahead of the work whose result it is to take."""
+    """Raises the errors that `created` would, so that a caller can check a path before doing long work."""
     name = _as_path(path)
     target = Path(os.path.realpath(name))
     if not (target.parent.is_dir() and os.access(target.parent, os.W_OK | os.X_OK)):
@@ -76,7 +76,7 @@ def _require_replaceable(name: Path, target: Path, *, secret: bool, overwrite: b
 
 
 def _place_new(draft: Path, target: Path, name: Path) -> None:
-    """Fails if another process has made the file meanwhile."""
+    """Moves `draft` to `target` without overwriting, and fails if another process has created that file meanwhile."""
     try:
         try:
             os.link(draft, target)

@@ -1,4 +1,4 @@
-"""The schema of public keys, and their list of parts."""
+"""Writes and reads public keys: a short description, and the list of parts that the backend serializes."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -24,7 +24,7 @@ _ALLOWED = frozenset(_NAMES.split())
 
 
 def is_allowed(name: str) -> bool:
-    """For a name such as `aten.add.Tensor`. The forms that work in place are allowed too."""
+    """Whether a saved model may use this operator, named as in `aten.add.Tensor`. In-place forms are allowed too."""
     parts = name.split(".")
     if len(parts) != 3 or parts[0] != "aten" or parts[1].removesuffix("_") not in _ALLOWED:
         return False

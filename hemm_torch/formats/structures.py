@@ -1,4 +1,4 @@
-"""Tuples, lists and dicts of scalars and of other leaves."""
+"""Writes and reads nested tuples, lists and dicts, whose leaves are scalars or have a codec of their own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +14,10 @@ _DEEPEST = 32
 
 
 def structure(leaves: Mapping[str, tuple[type, Codec]]) -> Codec:
-    """A scalar or a list stands for itself, and all else is an object whose one field names what it is.
+    """Returns a codec for nested structures. `leaves` maps the name of each further kind of leaf to its type and codec.
 
-    Subclasses are not kept, since the reader may not have them: a named tuple comes back as a tuple.
+    In JSON a scalar or a list stands for itself, and all else is an object whose one field names what it is. Subclasses
+    are not kept, since the reader may not have them: a named tuple comes back as a tuple.
     """
 
     def write(value: Any, writer: Writer, depth: int = 0) -> Any:

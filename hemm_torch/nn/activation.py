@@ -17,15 +17,15 @@ _Layer = TypeVar("_Layer", bound="Ranged")
 
 
 class Approximated(EncLayer):
-    """A layer that runs as polynomials."""
+    """The base of the layers that replace their function with polynomials in order to run encrypted."""
 
     def adopt(self, uses: Sequence[Activation]) -> None:
-        """Takes on the polynomials that were calibrated for it, in the order that they run."""
+        """Stores the polynomials that calibration chose for this layer, which `uses` lists in running order."""
         raise NotImplementedError
 
 
 class Ranged(Approximated):
-    """One that takes the range and the degree of its polynomials."""
+    """An approximated layer whose constructor also takes the `input_range` and the `degree` of its polynomials."""
 
     degree: Degree | None = None
 
@@ -51,7 +51,7 @@ class Ranged(Approximated):
 
 
 class EncActivation(Ranged):
-    """With an `input_range` the layer is its polynomial, on plain tensors too. `convert` calibrates a missing one."""
+    """With an `input_range` the layer evaluates its polynomial, on plain tensors too. `convert` finds a missing one."""
 
     input_range: tuple[float, float] | None = None
     function: Callable[[torch.Tensor], torch.Tensor]
@@ -102,7 +102,7 @@ def activate(input: Operand, activation: Activation, inplace: bool = False) -> A
 
 
 def apply(activation: Activation, x: Any) -> Any:
-    """To an encrypted or a plain tensor."""
+    """Applies the activation, or its polynomial once it has a range, to an encrypted or a plain tensor."""
     if isinstance(x, Operand):
         return activate(x, activation)
     # A series of a wide range cancels more digits than single precision has.

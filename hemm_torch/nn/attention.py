@@ -20,9 +20,9 @@ from hemm_torch.tensor.table import implements
 
 
 class EncAttentionMatMul(nn.Module):
-    """`a @ b` with both encrypted, for any batch, heads, length and head size: `layer(q, k.mT)`, `layer(weights, v)`.
+    """Computes `a @ b` for two encrypted tensors of shapes `(..., n, m)` and `(..., m, p)`.
 
-    `algorithm` forces a name from `hemm.algorithms()`.
+    Attention calls it as `layer(q, k.mT)` and `layer(weights, v)`. `algorithm` forces a name from `hemm.algorithms()`.
     """
 
     def __init__(self, algorithm: str | None = None) -> None:
@@ -38,7 +38,7 @@ class EncAttentionMatMul(nn.Module):
 
 
 class Steps(NamedTuple):
-    """What computes each part of attention. A layer gives its own modules, which the plan then names."""
+    """The functions for the three parts of attention. A layer gives its own modules, so that the plan names them."""
 
     scores: Callable[[Any, Any], Any] = operator.matmul
     softmax: Callable[[Any, Any], Any] = lambda scores, keep: masked_softmax(scores, -1, keep)
@@ -50,7 +50,10 @@ def causal_mask(queries: int, keys: int) -> torch.Tensor:
 
 
 def attention_weights(query: Any, key: Any, masks: Sequence[Any], scale: float | None, steps: Steps) -> Any:
-    """A boolean mask holds where a score counts, and any other is added. A row that keeps no score gives zeros."""
+    """Returns the weights `(..., queries, keys)` for a `query` `(..., queries, size)` and a `key` `(..., keys, size)`.
+
+    A boolean mask is true where a score counts, and any other mask is added. A row that keeps no score gives zeros.
+    """
     if any(isinstance(mask, Operand) and not mask.contents.store.is_traced for mask in masks):
         raise HemmError(
             "Attention takes an encrypted mask only inside hemm.convert: here a boolean one cannot be told from one "

@@ -23,7 +23,7 @@ _LEAST_SHARE = 2.0**-7
 
 
 class _EncNorm(Approximated):
-    """With a range the layer is its polynomial, on plain tensors too. `convert` calibrates a missing one.
+    """With a range the layer evaluates its polynomial, on plain tensors too. `convert` finds a missing range.
 
     `variance_range` bounds the variance, or the mean square, plus `eps`. An `input_range` implies one.
     """

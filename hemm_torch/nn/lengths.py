@@ -1,4 +1,4 @@
-"""Euclidean lengths and angles, as embedding models end with."""
+"""Euclidean norms, normalization and cosine similarity, with which embedding models end."""
 
 from typing import Any
 

@@ -10,7 +10,7 @@ from hemm_torch.tensor.table import implements
 
 
 class EncLinear(EncLayer, nn.Linear, twin=nn.Linear):
-    """`nn.Linear` on encrypted rows, in one level."""
+    """Computes `nn.Linear` on an encrypted tensor of shape `(..., in_features)`, which takes one level."""
 
 
 @implements(F.linear)

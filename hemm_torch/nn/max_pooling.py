@@ -1,4 +1,4 @@
-"""Max pooling: a tournament in each window."""
+"""Max pooling, which compares the values of each window in pairs until one is left."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -24,7 +24,7 @@ _ROOM = 1.125
 
 
 class _EncMaxPool(Ranged):
-    """With a range the layer is its polynomials, on plain tensors too. `convert` calibrates a missing one.
+    """With a range the layer evaluates its polynomials, on plain tensors too. `convert` finds a missing range.
 
     `difference_range` bounds the difference of two values in a window. An `input_range` implies one.
     """

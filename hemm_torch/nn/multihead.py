@@ -67,7 +67,7 @@ class EncMultiheadAttention(EncLayer, nn.MultiheadAttention, twin=nn.MultiheadAt
 
 @dataclass(frozen=True)
 class _Masks:
-    """As PyTorch's layer takes them: a boolean mask holds where a score does not count."""
+    """The masks as PyTorch's layer takes them: a boolean mask is true where a score does not count."""
 
     scores: Any = None
     padding: Any = None
@@ -81,7 +81,7 @@ class _Masks:
         return _Masks(causal=True) if is_causal and padding is None and not need_weights else _Masks(attn_mask, padding)
 
     def for_scores(self, batch: torch.Size, heads: int, queries: int, keys: int, own_keys: int) -> list[Any]:
-        """As `attention_weights` takes them. The layer's `own_keys` follow those that it was given."""
+        """Returns masks for `attention_weights` that broadcast to `(*batch, heads, queries, keys + own_keys)`."""
         if self.causal:
             return [causal_mask(queries, keys + own_keys)]
         masks = []
@@ -97,14 +97,14 @@ class _Masks:
 
 @dataclass(frozen=True)
 class _Attention:
-    """All of the layer but its output projection."""
+    """Computes multi-head attention up to, but without, the output projection."""
 
     heads: int
     weights: Sequence[Any]
-    """For the queries, keys and values."""
+    """The projection matrices of the queries, the keys and the values."""
     bias: Tensor | None
     learned_token: tuple[Tensor | None, Tensor | None]
-    """A further key and value."""
+    """PyTorch's `bias_k` and `bias_v`: one more key and one more value, which are appended to every sequence."""
     zero_token: bool
     dropout: float
     steps: Steps
@@ -172,7 +172,7 @@ def _multi_head_attention_forward(
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> tuple[Any, Any]:
-    """Serves the layers that `convert` cannot swap: subclasses, and those that a function has captured."""
+    """Runs the attention layers that `convert` cannot swap: subclasses, and those that a function has captured."""
     if static_k is not None or static_v is not None:
         raise UnsupportedError("static_k and static_v are not supported (use F.scaled_dot_product_attention)")
     weights = (q_proj_weight, k_proj_weight, v_proj_weight) if use_separate_proj_weight else in_proj_weight.chunk(3)

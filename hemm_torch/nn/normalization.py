@@ -1,4 +1,4 @@
-"""Layers that come down to others: batch norm and dropout in eval mode, and group and instance norm."""
+"""Layers that are expressed through others: batch norm and dropout in eval mode, and group and instance norm."""
 
 from typing import Any
 
@@ -12,11 +12,11 @@ from hemm_torch.tensor.table import implements
 
 
 class EncBatchNorm1d(EncLayer, nn.BatchNorm1d, twin=nn.BatchNorm1d):
-    """`nn.BatchNorm1d` in eval mode; `convert` folds it into a neighbouring layer."""
+    """Computes `nn.BatchNorm1d` in eval mode. `convert` folds it into a neighbouring layer."""
 
 
 class EncBatchNorm2d(EncLayer, nn.BatchNorm2d, twin=nn.BatchNorm2d):
-    """`nn.BatchNorm2d` in eval mode; `convert` folds it into a neighbouring layer."""
+    """Computes `nn.BatchNorm2d` in eval mode. `convert` folds it into a neighbouring layer."""
 
 
 @implements(F.batch_norm)

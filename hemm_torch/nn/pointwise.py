@@ -32,7 +32,7 @@ def _called(function: Callable[..., torch.Tensor], args: Any, options: Any, x: t
 
 
 def _leaky(input: Any, slope: Any) -> Any:
-    """Through a ReLU, whose composites go beyond the precision of any series."""
+    """Computes a leaky ReLU through a ReLU, whose composite polynomials are more precise than any single series."""
     return slope * input + (1 - slope) * input.relu()
 
 
@@ -62,7 +62,7 @@ def _logaddexp(input: Any, other: Any) -> Any:
 
 @implements("logsumexp")
 def _logsumexp(input: Any, dim: int, keepdim: bool = False) -> Any:
-    """In pairs, since a sum of exponentials spans more than a polynomial for its logarithm could."""
+    """Reduces in pairs, since a sum of exponentials spans a wider range than a polynomial for its logarithm could."""
     if not isinstance(dim, int):
         raise UnsupportedError("logsumexp on an encrypted tensor takes one dimension at a time")
     x = input.movedim(dim, -1)

@@ -9,14 +9,14 @@ from hemm_torch.core.errors import HemmError
 
 
 class EncSquare(nn.Module):
-    """`x * x`, in one level."""
+    """Computes `x * x`, which takes one level."""
 
     def forward(self, x: Any) -> Any:
         return x * x
 
 
 class EncPolynomial(nn.Module):
-    """`Σ coefficients[k] · x**k`, in ⌈log₂(degree + 1)⌉ levels or fewer."""
+    """Computes `Σ coefficients[k] · x**k`, which takes at most ⌈log₂(degree + 1)⌉ levels."""
 
     def __init__(self, coefficients: Sequence[float]) -> None:
         super().__init__()

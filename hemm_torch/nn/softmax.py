@@ -22,7 +22,7 @@ _ERROR = 0.004
 
 
 class EncSoftmax(Approximated, nn.Softmax, twin=nn.Softmax):
-    """With an `input_range` for its scores the layer is its polynomials. `convert` calibrates a missing one."""
+    """With an `input_range` for its scores the layer evaluates its polynomials. `convert` finds a missing range."""
 
     input_range: Range | None = None
     _calibrated: Stages | None = None
@@ -55,7 +55,7 @@ class EncSoftmax(Approximated, nn.Softmax, twin=nn.Softmax):
 
 
 def masked_softmax(scores: Any, dim: int, keep: Any = None) -> Any:
-    """The softmax of the scores at which `keep` is 1, and 0 at the others. A row that keeps none gives zeros.
+    """Returns the softmax of the scores at which `keep` is 1, and 0 at the others. A row that keeps none gives zeros.
 
     `keep` is a constant, a plain input or an encrypted tensor that broadcasts to the scores.
     """
@@ -63,7 +63,7 @@ def masked_softmax(scores: Any, dim: int, keep: Any = None) -> Any:
 
 
 def softmax_in_stages(scores: Any, mask: Mask, stages: Stages) -> Any:
-    """Along the last dimension, on encrypted and plain tensors alike."""
+    """Approximates softmax along the last dimension with these polynomials, on encrypted and plain tensors alike."""
     exponential, *crude, last = stages
     weights = _masked(apply(exponential, scores), mask.keep, mask.fallback)
     for reciprocal in crude:
@@ -72,7 +72,7 @@ def softmax_in_stages(scores: Any, mask: Mask, stages: Stages) -> Any:
 
 
 def exact_softmax(scores: torch.Tensor, mask: Mask) -> Any:
-    """What `softmax_in_stages` approximates."""
+    """Computes on plain scores the masked softmax along the last dimension that `softmax_in_stages` approximates."""
     if mask.keep is None:
         return scores.softmax(-1)
     keep = mask.keep > 0.5
@@ -99,7 +99,7 @@ def _dispatch(scores: Any, dim: int, keep: Any, given: Range | Stages | None) ->
 
 
 def softmax(scores: Any, dim: int, keep: Any, given: Range | Stages | None) -> Any:
-    """With the `given` stages, those for the `given` range, or else those that calibration will find."""
+    """Computes a masked softmax. `given` is its polynomials, a range to fit them on, or `None` to calibrate them."""
     if scores.ndim == 0:
         return softmax(scores.unsqueeze(0), dim, keep, given).squeeze(0)
     shape = scores.shape
@@ -127,7 +127,7 @@ def _along_last(scores: Any, mask: Mask, given: Any) -> Any:
 
 
 def _implicit_dim(input: Any) -> int:
-    """PyTorch's old rule for `dim=None`."""
+    """Returns the dimension that PyTorch's deprecated rule picks for `dim=None`."""
     return 0 if input.ndim in (0, 1, 3) else 1
 
 

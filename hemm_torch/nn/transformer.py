@@ -1,4 +1,4 @@
-"""PyTorch's encoder without its fused kernels, which bypass the swapped layers, and its tests of the masks' values."""
+"""PyTorch's transformer encoder without its fused kernels, which bypass swapped layers, and its reading of masks."""
 
 from typing import Any
 

@@ -51,7 +51,7 @@ def baddbmm(input: Any, batch1: Any, batch2: Any, *, beta: float = 1, alpha: flo
 
 
 def _labels(subscripts: str, elided: int) -> list[str]:
-    """The dimensions of an ellipsis are numbered from the right, as they broadcast."""
+    """Returns a label for each dimension. Those of an ellipsis are numbered from the right, as they broadcast."""
     before, ellipsis, after = subscripts.partition("...")
     return [*before, *map(str, range(elided if ellipsis else 0, 0, -1)), *after]
 
@@ -80,6 +80,6 @@ def _contract(a: _Term, b: _Term, needed: Collection[str]) -> _Term:
 
 
 def _unbroadcast(term: _Term, other: _Term) -> _Term:
-    """Without the dimensions of size 1 that are longer in `other`."""
+    """Returns `term` without its dimensions of size 1 that are longer in `other`."""
     kept = [label for label in term.labels if not (label in other.labels and term.size(label) < other.size(label))]
     return _Term(term.tensor.reshape(list(map(term.size, kept))), kept)

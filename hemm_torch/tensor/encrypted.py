@@ -1,4 +1,4 @@
-"""The tensor that users hold."""
+"""`EncryptedTensor`, the encrypted tensor that users hold."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class EncryptedTensor(Operand):
     def __init__(self, view: View, dtype: torch.dtype, origin: object = None) -> None:
         super().__init__(view, dtype)
         self.origin = origin
-        """What the client encrypted it as, for as long as it is unchanged."""
+        """The model input that the client encrypted this tensor as, or `None` once the tensor has changed."""
 
     def overwrite(self, result: Operand) -> Operand:
         self.origin = None
@@ -36,7 +36,7 @@ class EncryptedTensor(Operand):
 
     @property
     def levels_left(self) -> int:
-        """How many more products in a row it can take."""
+        """The number of successive multiplications that this tensor can still go through."""
         return self.store.ciphertexts.level
 
     @property
@@ -44,7 +44,7 @@ class EncryptedTensor(Operand):
         return len(self.store.ciphertexts.items)
 
     def ciphertext_bytes(self, position: int) -> bytes:
-        """One ciphertext, serialized: what a server sees."""
+        """Returns the ciphertext at `position` in serialized form, which is what a server sees."""
         return self.store.evaluator.backend.write_ciphertexts([self.store.ciphertexts.items[position]])[0]
 
     @property

@@ -16,7 +16,7 @@ from hemm_torch.tensor.store import Variable
 from hemm_torch.tensor.view import View
 
 MINUS_INFINITY = -(2.0**300)
-"""What -inf is traced as."""
+"""The finite number that stands for -inf while a model is traced."""
 
 # A score that is pushed this far below another of its row has no weight.
 _MASKING_GAP = 500.0
@@ -28,7 +28,10 @@ _NO_BIAS = torch.zeros((), dtype=torch.float64)
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """`index` shows `first + number · second`, `number · first`, or `first` with `number` where `second` holds."""
+    """Records how a traced tensor was computed. `index` is the index of its view at that time.
+
+    "add" is `first + number · second`, "scale" is `number · first`, and "fill" puts `number` where `second` is true.
+    """
 
     kind: Literal["add", "scale", "fill"]
     index: torch.Tensor
@@ -47,7 +50,7 @@ def noted(result: Operand, kind: Literal["add", "scale", "fill"], first: Operand
 
 
 class Mask(NamedTuple):
-    """The softmax is `exp(scores) · keep + fallback`, normalized, times `shown`. `None` leaves a part out."""
+    """A masked softmax normalizes `exp(scores) · keep + fallback` and multiplies by `shown`. `None` omits a part."""
 
     keep: Any = None
     fallback: Any = None
@@ -56,7 +59,7 @@ class Mask(NamedTuple):
 
 
 def unmasked(x: Any, dim: int, keep: Any) -> tuple[Any, Mask]:
-    """The scores without the masks that they hold, and those as one with `keep`, which has their shape.
+    """Returns the scores `x` without the masks in them, and one `Mask` for those and `keep`, shaped like `x`.
 
     A row in which a plain `keep` leaves nothing gives zeros, as in `F.scaled_dot_product_attention`.
     """
@@ -86,7 +89,7 @@ def unmasked(x: Any, dim: int, keep: Any) -> tuple[Any, Mask]:
 class _Parts:
     scores: Any
     bias: torch.Tensor | None = None
-    """The plain terms, masks included."""
+    """The sum of the plain terms that were added to the scores, masks included."""
     keep: Any = None
     """The product of the encrypted masks."""
 
@@ -95,7 +98,7 @@ class _Parts:
 
 
 def _split(x: torch.Tensor) -> _Parts | None:
-    """Plain scores show their masks. What was under those is lost, so the largest score takes its place."""
+    """Finds the masks in plain scores by their values. The scores under them are lost, so the largest replaces them."""
     masked = x <= -2 * _MASKING_GAP
     if not masked.any():
         return None
@@ -104,7 +107,7 @@ def _split(x: torch.Tensor) -> _Parts | None:
 
 
 def _undo(x: Operand, steps: int) -> _Parts | None:
-    """`None` if `x` holds no mask."""
+    """Separates `x` into scores and masks by undoing up to `steps` operations. Returns `None` if it holds no mask."""
     if not steps or (origin := _origin(x)) is None:
         return None
     first, second, number = origin.first, origin.second, origin.number
@@ -135,7 +138,7 @@ def _undo_sum(scores: Operand, term: Operand, factor: float, steps: int) -> _Par
 
 
 def _origin(x: Operand) -> Origin | None:
-    """How `x` was made, with the operands rearranged as `x` has been since."""
+    """Returns how `x` was computed, with the operands rearranged in the way that `x` has been since."""
     view, origin = x.contents, x.contents.store.origin
     if not isinstance(origin, Origin):
         return None
@@ -157,5 +160,5 @@ def _may_hold(values: torch.Tensor) -> bool:
 
 
 def _absorbing_limit(dtype: torch.dtype) -> float:
-    """A term at or below this leaves nothing of a score that it is added to."""
+    """Returns the value at or below which a term rounds away any score that it is added to, in this `dtype`."""
     return -8 / torch.finfo(dtype if dtype.is_floating_point else torch.float32).eps

@@ -1,4 +1,4 @@
-"""The face of an encrypted tensor, real or traced: it behaves like a `torch.Tensor` whose values cannot be read."""
+"""The base of real and traced encrypted tensors, which behave like a `torch.Tensor` whose values cannot be read."""
 
 from __future__ import annotations
 
@@ -63,12 +63,12 @@ class Operand:
         return self._view
 
     def derived(self, view: View, *others: Any) -> Any:
-        """A new tensor of this kind, with the dtype that mixing with `others` gives."""
+        """Wraps `view` in a new tensor of this class, with the dtype that an operation with `others` would give."""
         dtypes = [other.dtype for other in others if isinstance(other, Operand | torch.Tensor) and other.ndim]
         return type(self)(view, max([self.dtype, *dtypes], key=lambda dtype: (dtype.is_floating_point, dtype.itemsize)))
 
     def aliased(self, index: torch.Tensor) -> Any:
-        """A view with another index."""
+        """Returns a view of the same stored elements, in the shape and the order that `index` gives."""
         if index.numel() == 0:
             raise HemmError(f"This leaves an empty tensor of shape {tuple(index.shape)}, which cannot be encrypted.")
         result = self.derived(View(self.contents.store, index))

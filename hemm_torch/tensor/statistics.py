@@ -14,7 +14,7 @@ SMALL_GROUP = 64
 
 
 def spread(reduced: Any, x: Any) -> Any:
-    """A reduction of `x` that is to meet `x` again. A small group's is broadcast at once, which saves a level later."""
+    """Prepares a reduction of `x` for use with `x`. A small group's is broadcast at once, to save a level later."""
     if isinstance(x, Operand) and x.numel() <= SMALL_GROUP * reduced.numel():
         return reduced.derived(view.placed_like(reduced.contents, x.contents))
     return reduced

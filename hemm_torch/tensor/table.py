@@ -36,7 +36,7 @@ def is_in_place(function: Callable[..., Any]) -> bool:
 
 
 def call_handler(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Runs the handler of `function`, or of its out-of-place twin."""
+    """Runs the handler of `function`. For an in-place function it runs that of the out-of-place form."""
     name = name_of(function)
     handler = _HANDLERS.get(getattr(torch.Tensor, name[:-1], function) if is_in_place(function) else function)
     if handler is None:

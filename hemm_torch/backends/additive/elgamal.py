@@ -1,4 +1,4 @@
-"""EC-ElGamal on the Rust kernels. A value is a multiple of the generator, so decryption is a search."""
+"""EC-ElGamal on the Rust kernels. A value is a multiple of the generator, so decryption is a discrete logarithm."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -96,11 +96,11 @@ class ElGamalBackend(AdditiveBackend):
 
     @property
     def _curve(self) -> Any:
-        """Each curve is a submodule with the same names, from `native/src/additive/python.rs`."""
+        """The curve's native submodule. Each has the same names, which `native/src/additive/python.rs` defines."""
         return getattr(import_module("hemm_torch._native"), self.parameters.curve)
 
     def _radius(self, count: int) -> int:
-        """Of the table whose baby steps cost as much as the giant steps of that many values, or of one at the bound."""
+        """Returns the table radius that balances baby steps with the giant steps of `count` values, or of the worst."""
         balanced = math.sqrt(max(1, _TYPICAL_SHARE * count) * self.parameters.capacity / 2)
         return min(1 << int(balanced).bit_length(), self.parameters.capacity, _LARGEST_RADIUS)
 
@@ -116,5 +116,5 @@ class ElGamalBackend(AdditiveBackend):
 
 @lru_cache(maxsize=4)
 def _table(curve: Any, radius: int) -> Any:
-    """It depends on no key, so all clients share it."""
+    """Builds the table of baby steps for decryption. It depends on no key, so all clients share it."""
     return curve.Table(radius, torch.get_num_threads())

@@ -51,7 +51,7 @@ class PaillierBackend(AdditiveBackend):
         return secret, public
 
     def encrypt(self, secret: Secret, slots: Floats, scale: float, limbs: int) -> list[Ciphertext]:
-        """Modulo p², a random p-th power is a random n-th power, and takes an eighth of the time."""
+        """Encrypts with the factors of n. Modulo p², a random p-th power is a random n-th power, and 8 times faster."""
         gmpy2, p_square, q_square = self._gmpy2, secret.psquare, secret.qsquare
         inverse = gmpy2.invert(p_square, q_square)
 
@@ -72,7 +72,7 @@ class PaillierBackend(AdditiveBackend):
         return np.array(values, dtype=np.float64)[:, None]
 
     def evaluate(self, keys: KeyMaterial, circuit: Circuit, xs: Sequence[Ciphertext]) -> list[Ciphertext]:
-        """On one thread: a product is too short to repay handing over the GIL."""
+        """Runs the circuit on one thread, because a modular product is too short to repay handing over the GIL."""
         gmpy2, modulus = self._gmpy2, self._gmpy2.mpz(keys.nsquare)
 
         def block(start: int) -> list[Ciphertext]:

@@ -7,7 +7,7 @@ from hemm_torch.core.errors import HemmError
 from hemm_torch.core.parameters import Parameters
 
 CURVES = ("ristretto255", "p256")
-"""Both give 128-bit security. The first is the default."""
+"""The curves for ElGamal. Both give 128-bit security, and the first is the default."""
 
 # From NIST SP 800-57, part 1.
 PAILLIER_BITS: dict[int | None, int] = {None: 512, 128: 3072, 192: 7680, 256: 15360}
@@ -15,7 +15,7 @@ PAILLIER_BITS: dict[int | None, int] = {None: 512, 128: 3072, 192: 7680, 256: 15
 
 @dataclass(frozen=True, kw_only=True)
 class AdditiveParameters(Parameters):
-    """One slot, no primes and no levels."""
+    """What the additive schemes share: a ciphertext holds one value, and there are no primes and no levels."""
 
     max_value_bits: ClassVar[int]
 

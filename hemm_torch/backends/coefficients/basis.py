@@ -1,4 +1,4 @@
-"""Arithmetic on arrays of polynomials. The first axis numbers the primes, and the last the coefficients."""
+"""Arithmetic on arrays of polynomials of shape `(limbs, ..., N)`: one limb for each prime, and N coefficients."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _kernel(degree: int, prime: int) -> Prime:
 
 
 def contiguous(array: Floats) -> Floats:
-    """PyTorch copies a transposed array several times faster than NumPy does."""
+    """Returns the array in row-major order. PyTorch copies a transposed array several times faster than NumPy does."""
     return torch.from_numpy(array).contiguous().numpy() if array.flags.writeable else np.ascontiguousarray(array)
 
 
@@ -45,7 +45,7 @@ def magnitude(array: Floats) -> float:
 
 @dataclass(frozen=True)
 class Basis:
-    """The ring modulo a product of primes. Residues are centred, and held in doubles."""
+    """The ring of degree N modulo a product of primes. Residues are centred on zero and held in doubles."""
 
     degree: int
     primes: tuple[int, ...]
@@ -76,7 +76,7 @@ class Basis:
         return result
 
     def centred(self, x: Floats) -> Floats:
-        """The integers, by Garner's mixed radix. The upper digits of a small one are zero, and cost no precision."""
+        """Maps residues `(limbs, ...)` to integers `(...)` by Garner's mixed radix, in which small ones stay exact."""
         digits: list[Floats] = [x[0]]
         for position, (kernel, prime) in list(enumerate(zip(self.kernels, self.primes, strict=True)))[1:]:
             inverses = [pow(math.prod(self.primes[start:position]), -1, prime) for start in range(position)]
@@ -102,25 +102,25 @@ class Basis:
         return result
 
     def transformed(self, x: Floats, *, inverse: bool = False) -> Floats:
-        """The NTT. An `x` with one limb holds integers, which serve for every prime."""
+        """Returns the NTT of `x`, `(limbs, ..., N)`. An `x` with one limb holds integers, used for every prime."""
         result = self.empty(x.shape[1:])
         for kernel, limb, source in zip(self.kernels, result, np.broadcast_to(x, result.shape), strict=True):
             kernel.transform(limb, source, inverse)
         return result
 
     def convolved(self, x: Floats, y: Floats) -> Floats:
-        """The coefficients of `Σ x·y` over the last axis but one, from factors in the NTT domain."""
+        """Returns the coefficients `(limbs, ..., N)` of `Σ x·y`, for NTT-domain factors `(limbs, ..., terms, N)`."""
         result = self.empty((*np.broadcast_shapes(x.shape[1:-2], y.shape[1:-2]), self.degree))
         for kernel, limb, first, second in zip(self.kernels, result, x, y, strict=True):
             kernel.convolve(limb, first, second)
         return result
 
     def times(self, x: Floats, integers: Floats) -> Floats:
-        """The products with small polynomials."""
+        """Multiplies `x`, `(limbs, ..., N)`, by polynomials with small integer coefficients, `(..., N)`."""
         return self.convolved(self.transformed(x)[..., None, :], self.transformed(integers[None])[..., None, :])
 
     def substituted(self, x: Floats, exponents: Sequence[int]) -> Floats:
-        """X^exponent in place of X, with one exponent for each index of the second axis."""
+        """Substitutes X^exponent for X in `x`, `(limbs, rows or 1, ..., N)`, giving a row for each exponent."""
         result = self.empty((len(exponents), *x.shape[2:]))
         for kernel, limb, source in zip(self.kernels, result, x, strict=True):
             kernel.substitute(limb, source, exponents)
@@ -133,12 +133,12 @@ class Basis:
         return result
 
     def switched(self, x: Floats, target: Basis) -> Floats:
-        """Modulus switching: `x` times the ratio of the moduli, rounded. Division by a special prime is a case."""
+        """Switches the modulus, or divides out a special prime: `x` is scaled by the moduli's ratio and rounded."""
         quotients = [target.modulus // prime for prime in self.primes]
         return self._converted(x, target, [*quotients, 1], [target.modulus % prime / prime for prime in self.primes])
 
     def lifted(self, x: Floats, target: Basis) -> Floats:
-        """The centred integers of `x`, modulo other primes."""
+        """Returns the centred integers that `x` stands for, reduced modulo the primes of `target`."""
         cofactors = [self.modulus // prime for prime in self.primes]
         return self._converted(x, target, [*cofactors, -self.modulus], [1 / prime for prime in self.primes])
 

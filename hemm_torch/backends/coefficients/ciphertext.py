@@ -1,4 +1,4 @@
-"""An array of ciphertexts, and its wire form."""
+"""An array of RLWE ciphertexts, and its serialized form."""
 
 from __future__ import annotations
 
@@ -15,22 +15,25 @@ from hemm_torch.core.errors import HemmError
 from hemm_torch.core.sparse import Floats
 
 Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
-"""The shapes of `b` and `a`, between the primes and the coefficients."""
+"""The shapes of `b` and of `a`, without the first axis (the limbs) and the last (the coefficients)."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ciphertext:
-    """`b + a·s` is the message plus noise. Where an axis of `a` has length 1 it is shared, and the secrets differ."""
+    """An array of ciphertexts `(b, a)`, each part `(limbs, rows, ..., N)`, where `b + a·s` is the message plus noise.
+
+    Along an axis on which `a` has length 1, the ciphertexts share it and have different secrets.
+    """
 
     basis: Basis
     b: Floats
     a: Floats
     seed: bytes | None = None
-    """What `a` expands from, for as long as no operation has changed it."""
+    """The seed from which `a` expands, or `None` once an operation has changed `a`."""
 
     @staticmethod
     def joined(parts: Sequence[Ciphertext]) -> Ciphertext:
-        """The rows of one after another."""
+        """Concatenates the arrays along their rows."""
         if len(parts) == 1:
             return parts[0]
         b, a = np.concatenate([x.b for x in parts], axis=1), np.concatenate([x.a for x in parts], axis=1)
@@ -46,11 +49,11 @@ class Ciphertext:
         return self.map(lambda part: self.basis.switched(part, target), target)
 
     def add(self, other: Ciphertext) -> Ciphertext:
-        """In place."""
+        """Adds `other` in place, so the result shares this ciphertext's arrays."""
         return Ciphertext(self.basis, self.basis.add(self.b, other.b), self.basis.add(self.a, other.a))
 
     def to_bytes(self) -> bytes:
-        """A line of JSON, then the residues of `b`, and those of `a` unless there is a seed."""
+        """Serializes as a line of JSON, then the residues of `b`, then those of `a` unless a seed stands for them."""
         header = [self.basis.primes, self.b.shape[1:-1], self.a.shape[1:-1], self.seed and self.seed.hex()]
         parts = (self.b,) if self.seed else (self.b, self.a)
         limbs = (kernel.pack(limb) for part in parts for kernel, limb in zip(self.basis.kernels, part, strict=True))
@@ -58,7 +61,7 @@ class Ciphertext:
 
     @staticmethod
     def from_bytes(degree: int, data: bytes, expected: tuple[Basis, Extents] | None = None) -> Ciphertext:
-        """Bytes from a stranger need the primes and the shapes that are `expected`."""
+        """Reads what `to_bytes` wrote. For untrusted bytes, the caller must give the `expected` primes and shapes."""
         try:
             line, _, body = data.partition(b"\n")
             primes, b_shape, a_shape, seed = json.loads(line)

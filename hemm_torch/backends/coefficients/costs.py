@@ -1,4 +1,4 @@
-"""Predicted seconds on two AVX2 cores, and the deviations of noise."""
+"""The cost model of the coefficient formats: seconds for one polynomial on two AVX2 cores, and deviations of noise."""
 
 import math
 
@@ -16,17 +16,17 @@ ROUNDING = math.sqrt(1 / 12)
 
 
 def secret_gain(degree: int) -> float:
-    """What a product with the secret multiplies a deviation by."""
+    """Returns the factor by which a product with the secret multiplies the standard deviation of noise."""
     return math.sqrt(2 * degree / 3)
 
 
 def second_secret_gain(degree: int) -> float:
-    """The same for noise that has the secret as a factor already, as that of rounding does."""
+    """Returns that factor for noise that is already a product with the secret, as rounding noise is."""
     return math.sqrt(2) * secret_gain(degree)
 
 
 def rounding_noise(degree: int) -> float:
-    """Of modulus switching."""
+    """Returns the standard deviation of the noise that modulus switching adds."""
     return ROUNDING * math.hypot(1, secret_gain(degree))
 
 

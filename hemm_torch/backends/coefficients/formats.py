@@ -1,4 +1,4 @@
-"""How a matrix of real numbers lies in ciphertexts, and under which secrets."""
+"""The formats in which a real matrix is encrypted: how it fills the coefficients, and under which secrets."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from hemm_torch.core.sparse import Floats
 
 
 def quantized(values: Floats, scale: float) -> Floats:
-    """Rounded up or down at random, as the errors of equal values would otherwise add up. The draws are public."""
+    """Scales and rounds up or down at random, lest the errors of equal values add up. The random draws are public."""
     result = np.random.default_rng(0).random(values.shape)
     result += values * scale
     return np.floor(result, out=result)
@@ -22,14 +22,14 @@ def quantized(values: Floats, scale: float) -> Floats:
 
 @dataclass(frozen=True)
 class Format:
-    """RLWE: each row in the coefficients of a polynomial, or of several (shared-s), under the client's own secret."""
+    """The RLWE (shared-s) format: each row fills the coefficients of some polynomials, under the client's secret."""
 
     basis: Basis
     scale: float
     transposed: bool
     """Whether the rows of the ciphertexts are the columns of the matrix."""
     group: int = field(default=1, kw_only=True)
-    """A row takes a multiple of this many polynomials."""
+    """The number of polynomials of a row is padded to a multiple of this."""
 
     def __str__(self) -> str:
         return "RLWE"
@@ -39,7 +39,7 @@ class Format:
         return ()
 
     def polynomials(self, shape: tuple[int, int]) -> tuple[int, int]:
-        """How many `b` and `a` have."""
+        """Returns the number of polynomials in `b` and in `a` for a matrix of this shape."""
         b, a = self.extents(shape)
         return math.prod(b), math.prod(a)
 
@@ -80,7 +80,7 @@ class Format:
 
 @dataclass(frozen=True)
 class SharedA(Format):
-    """The polynomials of a group share their `a`, and each has a secret of its own."""
+    """The format in which each `group` polynomials of a row share their `a`, and each has a secret of its own."""
 
     def __str__(self) -> str:
         return "shared-a"
@@ -102,7 +102,7 @@ class SharedA(Format):
 
 @dataclass(frozen=True)
 class StructuredA(Format):
-    """All rows share their `a`, and each has a secret of its own, from a family of at least as many."""
+    """The format in which all rows share their `a`, and each has its own secret from a set of `family` secrets."""
 
     family: int
 
@@ -123,7 +123,7 @@ class StructuredA(Format):
 
 @dataclass(frozen=True)
 class Interleaved(Format):
-    """RLWE with `rank` short rows to a polynomial, which ModDecomp separates."""
+    """The RLWE format with `rank` short rows interleaved in each polynomial, which ModDecomp separates."""
 
     rank: int
 
@@ -146,7 +146,7 @@ class Interleaved(Format):
 
 @dataclass(frozen=True)
 class Raised(Format):
-    """RLWE of a matrix that is switched up from the modulus q to pq: the first half of RGSW. p need not be whole."""
+    """The RLWE format of a matrix switched up from modulus q to pq, as in RGSW's first half. p need not be whole."""
 
     inner: Basis
 
@@ -159,7 +159,7 @@ class Raised(Format):
 
 @dataclass(frozen=True)
 class Rgsw(Raised):
-    """The rows of p·M, and then those of p·T·M."""
+    """The RGSW format of a matrix M: the rows of p·M, then those of p·T·M, where T is the secret's Toeplitz matrix."""
 
     def __str__(self) -> str:
         return "RGSW"

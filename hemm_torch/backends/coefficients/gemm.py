@@ -35,8 +35,10 @@ class Digits(NamedTuple):
 
     @staticmethod
     def of(bound: int, number: int) -> Digits:
-        """Balanced digits of integers up to `bound`. As `bound < 2^(number·bits - 1)`, the last one, which takes the
-        carries of the others, is at most `2^(bits - 1) + 1`."""
+        """Describes the split of integers up to `bound` into `number` balanced digits.
+
+        As `bound < 2^(number·bits - 1)`, the last digit, which takes the carries, is at most `2^(bits - 1) + 1`.
+        """
         bits = -(-(bound.bit_length() + 1) // number)
         return Digits(number, bits, max(1, bound) if number == 1 else 2 ** (bits - 1) + 1)
 
@@ -45,7 +47,7 @@ class Split(NamedTuple):
     left: Digits
     right: Digits
     run: int
-    """The terms that one GEMM sums."""
+    """The number of terms of the inner dimension that one GEMM sums."""
 
     @property
     def gemms(self) -> int:
@@ -63,7 +65,7 @@ class Split(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def split_for(bound: int, prime: int, m: int, *, truncated: bool = False) -> Split:
-    """The cheapest way to multiply integers up to `bound` by residues, over `m` terms.
+    """Returns the cheapest split into digits for summing `m` products of integers up to `bound` with residues.
 
     Unless it is `truncated` it is exact. Whatever the order of summation, and with or without fused multiply-adds,
     each intermediate of a GEMM is a sum of at most `run` products of two digits. So it is an integer of at most
@@ -79,7 +81,7 @@ def split_for(bound: int, prime: int, m: int, *, truncated: bool = False) -> Spl
 
 
 def truncation_noise(norm: float, prime: int, m: int) -> float:
-    """For a row of that 2-norm times uniform residues, as if each of `m` additions rounded the whole sum."""
+    """Estimates the noise of truncation for a row of this 2-norm, as if all `m` additions rounded the whole sum."""
     return 2.0**-53 * norm * ROUNDING * prime * math.sqrt(m)
 
 
@@ -91,7 +93,7 @@ def _blas() -> ThreadpoolController:
 @dataclass(frozen=True)
 class Gemm:
     device: str | None = None
-    """A PyTorch device. By default NumPy's BLAS runs the GEMMs, which is as fast as PyTorch's or faster."""
+    """The PyTorch device that runs the GEMMs. By default NumPy's BLAS does, which is at least as fast on a CPU."""
 
     def require_device(self) -> None:
         try:
@@ -104,9 +106,10 @@ class Gemm:
     def __call__(
         self, basis: Basis, left: Floats, right: Floats, *, truncated: bool = False, columns: int | None = None
     ) -> Floats:
-        """`left` holds integers `(n, m)` or residues `(limbs, n, m)`, and `right` residues `(limbs, m, ...)`.
+        """Returns `left @ right` modulo each prime, with the shape `(limbs, n, ...)`.
 
-        Past that many `columns` the result is left zero.
+        `left` holds integers `(n, m)` or residues `(limbs, n, m)`, and `right` residues `(limbs, m, ...)`. If `columns`
+        is given, only that many columns are computed, and the rest are zero.
         """
         result = np.zeros((len(basis), left.shape[-2], math.prod(right.shape[2:])))
         bound = int(magnitude(left)) if left.ndim == 2 else basis.modulus
@@ -140,7 +143,7 @@ class Gemm:
 
 
 def _digits(single: Basis, matrix: Floats, digits: Digits) -> Floats:
-    """Side by side, lowest first."""
+    """Splits an `(n, m)` matrix into its digits, which lie side by side in `(n, digits · m)` with the lowest first."""
     if digits.number == 1:
         return matrix
     result = np.empty((len(matrix), digits.number * matrix.shape[1]))

@@ -25,7 +25,7 @@ _RESIDUES_AT_ONCE = 2**19
 
 
 class Kind(Enum):
-    """What a key switches from. All but `MERGE` switch to the client's own secret."""
+    """The secret that a key switches from. All kinds but `MERGE` switch to the client's own secret."""
 
     PUBLIC = "nothing: it is an encryption of zero"
     SQUARE = "the secret's square"
@@ -65,13 +65,13 @@ class KeySpec:
 
     @property
     def seconds(self) -> float:
-        """Of a switch that gives one ciphertext."""
+        """The predicted time of a key switch that gives one ciphertext."""
         basis, terms = self.basis, (len(self.basis) - 1) * self.fan
         division = costs.conversion_seconds(basis, basis.without_last)
         return (terms + 2) * (costs.ntt_seconds(basis) + costs.pass_seconds(basis)) + 2 * division
 
     def noise(self, key_noise: float = costs.ERROR) -> float:
-        """What a switch adds."""
+        """Returns the standard deviation of the noise that one key switch adds."""
         *digits, special = self.basis.primes
         products = key_noise * costs.ROUNDING * math.hypot(*digits) * math.sqrt(self.fan * self.basis.degree)
         return math.hypot(products / special, costs.rounding_noise(self.basis.degree))
@@ -88,7 +88,7 @@ class KeySpec:
         return in_ntt_domain(secret.encrypt(basis, digits.reshape(*digits.shape[:2], -1, degree), target))
 
     def _sources(self, secret: Secret) -> Floats:
-        """`(limbs, rows, fan, N)`"""
+        """Returns the secrets that the key switches from, with the shape `(limbs, rows, fan, N)`."""
         basis, degree = self.basis, self.basis.degree
         own = basis.reduce(secret.own[None, None])
         match self.kind:
@@ -115,7 +115,7 @@ Keys: TypeAlias = Mapping[KeySpec, Ciphertext]
 
 
 def in_ntt_domain(key: Ciphertext) -> Ciphertext:
-    """It keeps the seed of its coefficients."""
+    """Transforms a key to the NTT domain, and keeps the seed from which the coefficients of its `a` expand."""
     return replace(key.map(key.basis.transformed), seed=key.seed)
 
 
@@ -124,9 +124,9 @@ def in_coefficients(key: Ciphertext) -> Ciphertext:
 
 
 def switch(key: Ciphertext, polynomials: Floats) -> Ciphertext:
-    """An encryption of `Σ polynomial · source` over the last axis but one.
+    """Returns an encryption of `Σ polynomial · source`, summed over the key's `fan` source secrets.
 
-    The polynomials are `(limbs, rows, blocks, fan, N)`, and the key has rows and blocks too, which broadcast.
+    `polynomials` is `(limbs, rows, blocks, fan, N)`, and broadcasts with the rows and the blocks of the key.
     """
     extended, basis = key.basis, key.basis.without_last
     shapes = [np.broadcast_shapes(polynomials.shape[1:3], part.shape[1:3]) for part in (key.b, key.a)]
@@ -142,17 +142,17 @@ def switch(key: Ciphertext, polynomials: Floats) -> Ciphertext:
 
 
 def by_row(key: Ciphertext) -> Ciphertext:
-    """Each row of the key serves one row of ciphertexts."""
+    """Reshapes a key for `switch`, so that each of its rows serves one row of ciphertexts."""
     return key.map(lambda part: part[:, :, None])
 
 
 def by_block(key: Ciphertext) -> Ciphertext:
-    """Each row of the key serves one block of every row of ciphertexts."""
+    """Reshapes a key for `switch`, so that each of its rows serves one block in every row of ciphertexts."""
     return key.map(lambda part: part[:, None])
 
 
 def rekeyed(key: Ciphertext, x: Ciphertext) -> Ciphertext:
-    """`x`, of shape `(limbs, rows, blocks, N)`, under the secret that the key switches to."""
+    """Returns `x`, of shape `(limbs, rows, blocks, N)`, under the secret that the key switches to."""
     result = switch(key, x.a[..., None, :])
     x.basis.add(result.b, x.b)
     return result

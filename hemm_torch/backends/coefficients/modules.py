@@ -1,4 +1,4 @@
-"""Between an RLWE ciphertext that interleaves `rank` short rows, and an MLWE ciphertext for each row.
+"""Converts between an RLWE ciphertext that interleaves `rank` short rows and one MLWE ciphertext for each row.
 
 An MLWE ciphertext has a `b` of N/rank coefficients and an `a` of N, and its message is `b + (a·s)[::rank]`.
 """
@@ -12,7 +12,7 @@ from hemm_torch.backends.coefficients.keys import by_row, switch
 
 
 def mod_decomp(x: Ciphertext, rank: int) -> Ciphertext:
-    """Row `j` of a ciphertext lies in the coefficients `j::rank`, which X^-j moves to `::rank`. It needs no key."""
+    """Separates the rows without a key. Row `j` lies in the coefficients `j::rank`, which X^-j moves to `::rank`."""
     limbs, groups, blocks, degree = x.b.shape
     b = x.b.reshape(limbs, groups, blocks, -1, rank).transpose(0, 1, 4, 2, 3)
     shifts = sliding_window_view(np.concatenate([x.a, -x.a[..., : rank - 1]], axis=-1), degree, axis=-1)

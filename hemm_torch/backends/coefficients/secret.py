@@ -1,4 +1,4 @@
-"""The client's secrets, and all that touches them."""
+"""The client's secrets for the coefficient formats, with encryption and decryption."""
 
 from collections.abc import Iterable
 from typing import NoReturn
@@ -12,10 +12,10 @@ from hemm_torch.core.sparse import Floats
 
 
 class Secret:
-    """Families of independent ternary secrets, by their size. That of size 1 is the client's own secret."""
+    """Independent ternary secrets. `families[n]` holds n of them as `(n, N)`, and `families[1]` is the client's own."""
 
     def __init__(self, widest: Basis, sizes: Iterable[int], saved: bytes | None = None) -> None:
-        """New secrets, or those that `to_bytes` has `saved`."""
+        """Samples a family of each size, or reads them from `saved`, which `to_bytes` wrote."""
         self._widest, sizes = widest, sorted({1, *sizes})
         if saved is None:
             widest.kernels[0].sample_ternary(rows := np.empty((sum(sizes), widest.degree)))
@@ -24,7 +24,7 @@ class Secret:
         self.families = dict(zip(sizes, np.split(rows, np.cumsum(sizes[:-1], dtype=int)), strict=True))
 
     def to_bytes(self) -> bytes:
-        """A signed byte for each coefficient, from the smallest family."""
+        """Serializes each coefficient as a signed byte, beginning with the smallest family."""
         return b"".join(family.astype(np.int8).tobytes() for family in self.families.values())
 
     @property
@@ -32,7 +32,7 @@ class Secret:
         return self.families[1].ravel()
 
     def encrypt(self, basis: Basis, message: Floats, secrets: Floats) -> Ciphertext:
-        """Every key and secret-key ciphertext is made here, from a message that it uses up.
+        """Encrypts `message`, `(limbs, ..., N)`, and overwrites it. Every key and secret-key ciphertext is made here.
 
         The seed is fresh, and `a` is shared just along the axes on which `secrets` differ. So no pair of `a` and
         secret is used twice.
@@ -57,12 +57,12 @@ class Secret:
 
 
 def decrypt(x: Ciphertext, secrets: Floats) -> Floats:
-    """The residues of message plus noise."""
+    """Returns the residues of the message plus noise, in the shape of `x.b`."""
     return x.basis.add(x.basis.times(x.a, secrets), x.b)
 
 
 def encrypt_publicly(zero: Ciphertext, message: Floats) -> Ciphertext:
-    """With an encryption of zero in the NTT domain. Each polynomial has a blind and errors of its own."""
+    """Encrypts with a public encryption of `zero` in the NTT domain. Each polynomial gets a fresh mask and errors."""
     basis, small = zero.basis, np.empty((1, *message.shape[1:]))
     basis.kernels[0].sample_ternary(small)
     blinds = basis.transformed(small)[..., None, :]

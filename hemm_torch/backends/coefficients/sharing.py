@@ -1,4 +1,4 @@
-"""From ciphertexts that share a secret to ones that share their `a` (Algorithms 1 and 2)."""
+"""Converts ciphertexts that share a secret into ciphertexts that share their `a` (Algorithms 1 and 2)."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ LARGEST_DIRECT_GROUP = 4
 
 
 def mergeable(size: int) -> int:
-    """The least group of at least this size that can be merged."""
+    """Returns the smallest group size that is at least `size` and that a `Merger` can handle."""
     return size if size <= LARGEST_DIRECT_GROUP else 1 << (size - 1).bit_length()
 
 
@@ -25,7 +25,7 @@ class Merger:
 
     @property
     def keys(self) -> tuple[KeySpec, ...]:
-        """Algorithm 1 merges the whole group at once, and Algorithm 2 merges pairs, then pairs of pairs."""
+        """The keys in order of use. Algorithm 1 merges a group at once, and Algorithm 2 pairs, then pairs of pairs."""
         if 1 < self.size <= LARGEST_DIRECT_GROUP:
             return (KeySpec(Kind.MERGE, self.extended, self.size, self.size),)
         return tuple(KeySpec(Kind.MERGE, self.extended, 2**level, 2) for level in range(1, self.size.bit_length()))
@@ -36,11 +36,11 @@ class Merger:
 
     @property
     def seconds(self) -> float:
-        """For one group. Most switches give a `b` alone."""
+        """The predicted time to merge one group. Most of its key switches compute only a `b`."""
         return sum(key.seconds for key in self.keys) * self.size / 2
 
     def __call__(self, keys: Keys, x: Ciphertext) -> Ciphertext:
-        """From `(limbs, groups, size, N)` to the same `b` and one `a` for each group."""
+        """Merges ciphertexts `(limbs, groups, size, N)`. The result has as many `b`, and one `a` for each group."""
         basis, b, a = x.basis, x.b, x.a
         for key in self.keys:
             merged = switch(by_block(keys[key]), a.reshape(len(basis), -1, 1, key.fan, basis.degree))

@@ -24,9 +24,9 @@ _CALLS_SECONDS = 1e-4
 @dataclass(frozen=True)
 class Transposer:
     extended: Basis
-    """The primes of the ciphertexts, and a special one."""
+    """The primes of the ciphertexts, followed by one special prime."""
     master: Basis | None = None
-    """With a second special prime, three keys generate the N automorphism keys on every call."""
+    """The same with a second special prime. If given, three keys generate the N automorphism keys on every call."""
 
     @property
     def basis(self) -> Basis:
@@ -44,19 +44,19 @@ class Transposer:
 
     @property
     def noise(self) -> float:
-        """What a transpose adds. A generated key has been through up to N/2 switches itself."""
+        """The deviation of the noise that a transpose adds. A generated key has been through up to N/2 switches."""
         degree = self.extended.degree
         key_noise = costs.ERROR if self.master is None else self.keys[1].noise() * math.sqrt(degree / 2)
         return self.keys[0].noise(key_noise) * math.sqrt(degree)
 
     @property
     def secret_noise(self) -> float:
-        """What `times_secret` adds."""
+        """The deviation of the noise that `times_secret` adds."""
         gain = costs.second_secret_gain(self.basis.degree)
         return math.hypot(self.noise, gain * self.noise, self.relinearization.noise())
 
     def seconds(self, squares: int) -> float:
-        """For that many blocks of N × N."""
+        """Predicts the time to transpose this many blocks of N × N values."""
         basis = self.basis
         passes = (4 * _STAGE * math.log2(basis.degree) + 12) * costs.pass_seconds(basis)
         generating = 0 if self.master is None else len(basis) * self.keys[1].seconds * 1.5 + _CALLS_SECONDS
@@ -66,7 +66,7 @@ class Transposer:
         return self.seconds(2 * squares) + squares * self.basis.degree * self.relinearization.seconds
 
     def __call__(self, keys: Keys, x: Ciphertext) -> Ciphertext:
-        """`x` is `(limbs, rows, blocks, N)`. Its rows are padded to a multiple of N."""
+        """Transposes the matrix in `x`, `(limbs, rows, blocks, N)`, after padding its rows to a multiple of N."""
         limbs, _, blocks, degree = x.b.shape
 
         def squares(part: Floats) -> Floats:
@@ -76,7 +76,7 @@ class Transposer:
         return self._transpose(keys, x.map(squares)).map(lambda part: _stacked(part, blocks))
 
     def times_secret(self, keys: Keys, x: Ciphertext) -> Ciphertext:
-        """From an encryption of M, one of Tᵗ·M, for each N rows.
+        """Turns an encryption of M into one of Tᵗ·M, for each N rows, where T is the secret's Toeplitz matrix.
 
         Tᵗ·C is the transpose of Cᵗ·T, which `(0, Cᵗ)` encrypts. That serves for C = b, and for C = a with one more T.
         """
@@ -94,7 +94,7 @@ class Transposer:
         return result.map(lambda part: _stacked(part, rows // degree))
 
     def to_rgsw(self, keys: Keys, x: Ciphertext) -> Ciphertext:
-        """Algorithm 5: from an encryption of M, that of T·M. T is Tᵗ between two substitutions of X^-1 for X."""
+        """Turns an encryption of M into one of T·M (Algorithm 5). T is Tᵗ between two substitutions of X^-1 for X."""
         degree = x.basis.degree
 
         def conjugated(part: Floats) -> Floats:
@@ -105,7 +105,7 @@ class Transposer:
         return self.times_secret(keys, x.map(conjugated)).map(conjugated)
 
     def _transpose(self, keys: Keys, x: Ciphertext) -> Ciphertext:
-        """In place, on `(limbs, N, squares, N)`. Row j is `Σ_g X^-jg · σ_g(Σ_i X^(i/g) · row[i]) / N`."""
+        """Transposes `(limbs, N, squares, N)` in place. Row j becomes `Σ_g X^-jg · σ_g(Σ_i X^(i/g) · row[i]) / N`."""
         basis, degree = x.basis, x.basis.degree
         # By exponent, the row of a tweak that holds g, and the one that holds 1/g.
         places = _bit_reversal(degree)
@@ -123,7 +123,7 @@ class Transposer:
         return x
 
     def _automorphism_keys(self, keys: Keys) -> Iterator[tuple[list[int], Ciphertext]]:
-        """Some exponents at a time, with their keys."""
+        """Yields all N automorphism keys in batches, each as its exponents and an array with a row for each."""
         extended = self.extended
         if self.master is None:
             key = keys[self.keys[0]]
@@ -137,7 +137,7 @@ class Transposer:
             yield [exponent for exponents, _ in pairs for exponent in exponents], key
 
     def _generated_keys(self, keys: Keys) -> Iterator[tuple[list[int], Ciphertext]]:
-        """Those for 5^i and -5^i. A key is a ciphertext, and its image is the key for the next exponent."""
+        """Yields the keys for 5^i and -5^i. A key is a ciphertext, and its image is the key for the next exponent."""
         extended, order, masters = self.extended, 2 * self.extended.degree, by_row(keys[self.keys[1]])
 
         def image(key: Ciphertext, exponent: int, row: int) -> Ciphertext:
@@ -152,14 +152,14 @@ class Transposer:
 
 
 def _tweak(x: Ciphertext, *, inverse: bool) -> None:
-    """Algorithm 3, in place."""
+    """Applies Tweak (Algorithm 3) or its inverse to the N rows of `x`, in place."""
     for part in (x.b, x.a):
         for kernel, limb in zip(x.basis.kernels, part, strict=True):
             kernel.tweak(limb.reshape(len(limb), -1), inverse)
 
 
 def _stacked(squares: Floats, height: int) -> Floats:
-    """From `(limbs, N, height · width, N)` to `(limbs, height · N, width, N)`."""
+    """Rearranges a grid of squares from `(limbs, N, height · width, N)` to `(limbs, height · N, width, N)`."""
     limbs, degree = squares.shape[:2]
     grid = squares.reshape(limbs, degree, height, -1, degree)
     return contiguous(grid.swapaxes(1, 2)).reshape(limbs, height * degree, -1, degree)

@@ -1,4 +1,4 @@
-"""What the schemes on OpenFHE share."""
+"""The operations that CKKS, BFV and BGV on OpenFHE have in common."""
 
 import math
 from abc import ABC, abstractmethod
@@ -188,12 +188,12 @@ class OpenFheBackend(OpenFheCosts, ABC):
         return len(self.parameters.chain) - int(x.GetLevel())
 
     def _unscaled(self, x: Ciphertext) -> Ciphertext:
-        """Makes OpenFHE forget how many factors a new ciphertext has: the scales are not its to keep."""
+        """Resets OpenFHE's count of the factors in a new ciphertext's scale, because the evaluator tracks scales."""
         x.SetNoiseScaleDeg(1)
         return x
 
     def _sum(self, terms: Iterable[Ciphertext]) -> Ciphertext:
-        """Adds into the first term."""
+        """Sums the terms by adding into the first, which the caller must own."""
         rest, add = iter(terms), self.context.EvalAddInPlace
         total = next(rest)
         for term in rest:
@@ -215,7 +215,7 @@ class OpenFheBackend(OpenFheCosts, ABC):
         return total
 
     def _multiple(self, x: Ciphertext, factor: int) -> Ciphertext:
-        """OpenFHE takes a scalar of one word. A longer one came from a double, so its low bits are zero."""
+        """Returns `factor · x`, a word at a time. A longer factor came from a double, so its low bits are zero."""
         if factor.bit_length() > _SCALAR_BITS:
             shift = min(factor.bit_length() - _SCALAR_BITS, _SCALAR_BITS)
             return self._context.EvalMultNoCheck(self._multiple(x, factor >> shift), 1 << shift)

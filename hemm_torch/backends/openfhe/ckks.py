@@ -66,7 +66,7 @@ class OpenFheCkks(OpenFheBackend):
 
     @property
     def _own_scale_bits(self) -> int:
-        """OpenFHE insists on a scale of its own, which is divided out of every value. Only bootstrapping uses it."""
+        """The bits of OpenFHE's own mandatory scale, which we divide out of values. Only bootstrapping uses it."""
         return SCALE_BITS if self._recipe else _LEAST_SCALE_BITS
 
     def _make_context(self) -> Any:
@@ -119,7 +119,7 @@ class OpenFheCkks(OpenFheBackend):
         return self._unscaled(self.context.Rescale(x))
 
     def _sum_of_rotations(self, terms: Sequence[tuple[Ciphertext, int]]) -> Ciphertext:
-        """The terms are added before the division by the special primes, which they share."""
+        """Adds the rotated terms before dividing by the special primes, so that they share one division."""
         context = self.context
         if len(terms) == 1:
             return super()._sum_of_rotations(terms)
@@ -132,7 +132,7 @@ class OpenFheCkks(OpenFheBackend):
 
 @cache
 def _set_up_bootstrapping(context: Any, recipe: Recipe) -> None:
-    """Once for each context, which backends share: a second time would discard its plaintexts."""
+    """Runs only once for each context: backends share contexts, and a second setup would discard their plaintexts."""
     openfhe = library()
     context.Enable(openfhe.ADVANCEDSHE)
     context.Enable(openfhe.FHE)
@@ -142,5 +142,5 @@ def _set_up_bootstrapping(context: Any, recipe: Recipe) -> None:
 
 @cache
 def _encode_transforms(context: Any, recipe: Recipe) -> None:
-    """On first use, since a client has no need of them."""
+    """Encodes the matrices of bootstrapping. This waits for the first bootstrap, since a client never needs them."""
     context.EvalBootstrapPrecompute(recipe.period)

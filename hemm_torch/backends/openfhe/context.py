@@ -1,4 +1,4 @@
-"""An OpenFHE context on our primes.
+"""Builds an OpenFHE context on primes that we choose.
 
 Asked for a context, OpenFHE picks the primes itself, with special ones of 60 bits that often force a larger ring.
 But it loads a saved context with any chain. So a tiny one is saved as JSON, edited and loaded again.
@@ -24,7 +24,7 @@ _FIRST_FREE_ID = 2**31 + 1000
 
 
 def derives_the_special_primes(parameters: Parameters) -> bool:
-    """Whether OpenFHE, which is told only their size and the number of digits, arrives at the same ones."""
+    """Whether OpenFHE, told only their size and the number of digits, picks the same special primes as `parameters`."""
     chain, special = parameters.chain, parameters.special
     digits, bits = parameters.digits(len(chain)), special[0].bit_length()
     widest = max(math.prod(digit).bit_length() for digit in digits)
@@ -36,7 +36,7 @@ def derives_the_special_primes(parameters: Parameters) -> bool:
 
 @refusing("use these parameters", "Convert with backend='openfhe'.")
 def make_context(parameters: Parameters, settings: Any, plain_modulus: int, period: int | None = None) -> Any:
-    """`settings` choose the scheme and its techniques. With a `period`, it is a context for bootstrapping."""
+    """Builds a context whose scheme and techniques `settings` choose. With a `period` it can bootstrap."""
     openfhe = library()
     settings.SetSecretKeyDist(openfhe.SPARSE_ENCAPSULATED if period else openfhe.UNIFORM_TERNARY)
     saved = json.loads(openfhe.Serialize(_template(settings), openfhe.JSON))
@@ -85,7 +85,7 @@ def _set_chain(saved: Any, parameters: Parameters) -> None:
 
 @lru_cache(maxsize=1024)
 def least_root(prime: int, degree: int) -> int:
-    """The primitive root of unity that OpenFHE would pick. It keeps one table for a prime, whatever the context."""
+    """Returns the primitive 2N-th root of unity that OpenFHE would pick. All its contexts share one table per prime."""
     roots = (pow(number, (prime - 1) // (2 * degree), prime) for number in count(2))
     root = next(root for root in roots if pow(root, degree, prime) == prime - 1)
     return min(accumulate(repeat(root * root, degree - 1), lambda power, step: power * step % prime, initial=root))

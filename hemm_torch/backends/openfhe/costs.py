@@ -51,11 +51,11 @@ class OpenFheCosts:
         return per_residue * parameters.ring_degree + _CALL_SECONDS * sum(counts.values())
 
     def ciphertext_size(self, limbs: int, *, fresh: bool) -> int:
-        """OpenFHE has no seeded form, so a fresh one is no smaller."""
+        """OpenFHE has no seeded form, so a fresh ciphertext is as large as any other."""
         return _HEADER_BYTES + self._pair_size(limbs)
 
     def key_size(self, request: KeyRequest) -> int:
-        """Every key spans the whole chain, whatever it has to serve."""
+        """Every key spans the whole chain of primes, however few limbs it was requested for."""
         limbs, special = len(self.parameters.chain), len(self.parameters.special)
         # Bootstrapping has a small key to its sparse secret, and one back.
         recipe = recipe_of(self.parameters)
@@ -70,14 +70,14 @@ class OpenFheCosts:
 
 class OpenFheExactCosts(OpenFheCosts):
     def seconds(self, counts: Counts, limbs: int) -> float:
-        """The terms of a sum share no division, and decryption needs no big integers."""
+        """Differs from CKKS in that rotations in a sum share no division, and decryption needs no big integers."""
         decryptions = Counts(encodings=counts.decryptions, rescales=counts.decryptions)
         return super().seconds(replace(counts, divisions=counts.rotations, decryptions=0) + decryptions, limbs)
 
 
 class OpenFheBfvCosts(OpenFheExactCosts):
     def seconds(self, counts: Counts, limbs: int) -> float:
-        """A product sends four polynomials to a second basis, and brings three back."""
+        """Adds the cost of BFV's product, which converts four polynomials to a second basis and three back."""
         degree = self.parameters.ring_degree
         product = 7 * 2 * limbs * (_NTT_STAGE * (degree.bit_length() - 1) + limbs * _CONVERSION)
         return super().seconds(replace(counts, rescales=0), limbs) + counts.multiplications * product * degree

@@ -66,7 +66,7 @@ class OpenFheKeys:
 
 
 def split_at_tag(sample: Any, tag: str | None = None) -> tuple[bytes, bytes]:
-    """The bytes of an object before its first key tag, which hold its context, and the rest."""
+    """Serializes an OpenFHE object, and returns the bytes before its first key tag (its context) and the rest."""
     openfhe = library()
     item, marker = openfhe.Serialize(sample, openfhe.BINARY), (tag or sample.GetKeyTag()).encode()
     position = item.index(struct.pack("<Q", TAG_LENGTH) + marker)
@@ -75,7 +75,7 @@ def split_at_tag(sample: Any, tag: str | None = None) -> tuple[bytes, bytes]:
 
 @contextmanager
 def _restoring_key_maps(context: Any) -> Iterator[None]:
-    """Leaves the maps as they were, with any keys that other code in the process has put there."""
+    """Locks OpenFHE's key maps, and restores them afterwards, with any keys that other code has put there."""
     openfhe = library()
     with _MAPS_LOCK:
         relinearization, rotations = context.GetAllEvalMultKeys(), context.GetAllEvalAutomorphismKeys()

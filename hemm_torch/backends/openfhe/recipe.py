@@ -9,9 +9,9 @@ from hemm_torch.core.parameters import BootstrapParameters, Parameters, is_prime
 
 MAX_RING_DEGREE = 65536
 SCALE_BITS = 55
-"""Of the routine's own levels. The first prime may be no smaller, and the sparse secret allows no larger one."""
+"""The scale of bootstrapping's levels. The first prime may be no smaller, and the sparse secret allows no larger."""
 NOMINAL_BITS = 9
-"""The routine takes slots of up to this many bits."""
+"""Bootstrapping takes slot values of up to this many bits."""
 LEAST_PERIOD = 16
 BABY_STEPS = 8
 
@@ -36,17 +36,17 @@ class Recipe:
 
     @property
     def stages(self) -> int:
-        """The levels of each of the two transforms."""
+        """The number of levels that each of the two transforms, to slots and to coefficients, takes."""
         return 1 if self._layers <= _MOST_DENSE_LAYERS else math.ceil(self._layers / _MOST_LAYERS)
 
     @property
     def diagonals(self) -> list[int]:
-        """Of each stage."""
+        """The number of diagonals in the matrix of each stage."""
         return [self.period] if self.stages == 1 else [2 ** (layers + 1) - 1 for layers in self._stage_layers]
 
     @property
     def ratio_bits(self) -> int:
-        """How far the slots stay below the first prime. More bits straighten the sine, and magnify the noise."""
+        """The bits by which slots stay below the first prime. More make the sine more linear, but magnify the noise."""
         return _MOST_RATIO_BITS + 1 - self.stages
 
     @property
@@ -55,19 +55,19 @@ class Recipe:
 
     @property
     def primes(self) -> tuple[int, ...]:
-        """From the bottom: for the return to our scale, to coefficients, the reduction, to slots, and a division."""
+        """The primes, lowest first, for the return to our scale, ToCoefficients, EvalMod, ToSlots and a division."""
         return _primes(self.stages)[1:]
 
     @property
     def trace(self) -> list[int]:
-        """The rotations that clear what raising adds outside the subring of the period."""
+        """The rotation steps that clear what raising the modulus adds outside the subring of the period."""
         slots = self.ring_degree // 2
         strides = (self.period * _TRACE_RADIX**power for power in range(slots.bit_length()))
         return [step for stride in strides for step in range(stride, min(_TRACE_RADIX * stride, slots), stride)]
 
     @property
     def steps(self) -> list[int]:
-        """Every rotation, and the conjugation."""
+        """Every rotation step that bootstrapping needs a key for. The step `slots` stands for the conjugation."""
         slots, layers = self.ring_degree // 2, self._stage_layers
         span = min(2 * self.period, slots)
         # The shorter stage has the least stride in one transform, and the greatest in the other.
@@ -94,7 +94,7 @@ def recipe_of(parameters: Parameters) -> Recipe | None:
 
 
 def raising_primes(parameters: Parameters) -> tuple[int, ...]:
-    """Those of the one key under the sparse secret."""
+    """Returns the primes of the only key that is encrypted under the sparse secret."""
     primes = primes_below(_RAISING_PRIME_BITS, 2 * parameters.ring_degree)
     return *parameters.base, *islice((prime for prime in primes if prime not in parameters.chain), 2)
 
@@ -114,7 +114,7 @@ def follows_the_recipe(parameters: Parameters) -> bool:
 
 @cache
 def _primes(stages: int) -> tuple[int, ...]:
-    """The first prime, then `Recipe.primes`. All rings share them."""
+    """Returns the first prime, followed by `Recipe.primes`. They are the same for every ring degree."""
 
     def prime(offset: int) -> int:
         return (1 << SCALE_BITS) + 1 + 2 * MAX_RING_DEGREE * offset

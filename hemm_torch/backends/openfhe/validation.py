@@ -1,4 +1,4 @@
-"""Walks OpenFHE's binary form before OpenFHE does.
+"""Checks serialized OpenFHE objects field by field, before OpenFHE parses them.
 
 Its parser allocates whatever a length says, builds any context that it is handed, and takes a prime's root of unity
 into a table that the whole process shares. So only bytes that differ from its own in their residues may reach it.
@@ -29,7 +29,7 @@ _TO_SPARSE, _FROM_SPARSE = 4, 2
 
 
 class Validator:
-    """Raises `ValueError`. What precedes the key tag, the context above all, is compared with a sample's."""
+    """Raises `ValueError` for malformed bytes. What precedes the key tag, mainly the context, must match a sample."""
 
     def __init__(self, context: Any, parameters: Parameters, encode: Callable[[Floats, int], Plaintext]) -> None:
         self._context, self._parameters, self._encode = context, parameters, encode
@@ -101,7 +101,7 @@ class Validator:
 
 
 def _elements(parameters: Parameters, request: KeyRequest) -> list[int]:
-    """What OpenFHE files the rotation keys under, in order: Galois elements, and two even numbers for raising."""
+    """Returns the sorted indices of OpenFHE's rotation keys: Galois elements, and two even ones for bootstrapping."""
     order, slots = 2 * parameters.ring_degree, parameters.slots
     elements = [pow(_SLOT_GENERATOR, step, order) if step < slots else order - 1 for step in request.rotations]
     return sorted(elements + ([order - _TO_SPARSE, order - _FROM_SPARSE] if recipe_of(parameters) else []))
@@ -185,7 +185,7 @@ class _Cursor:
         return bool(number >= _NEW)
 
     def _version(self, kind: str) -> None:
-        """Only the first object of a type carries one."""
+        """Reads a type's version number, which only the first object of that type carries."""
         if kind not in self._versioned:
             self._versioned.add(kind)
             self.expect("<I", 0)

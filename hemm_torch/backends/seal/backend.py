@@ -1,4 +1,4 @@
-"""What the schemes on Microsoft SEAL share, through TenSEAL's bindings."""
+"""The operations that CKKS and BFV on Microsoft SEAL have in common, through TenSEAL's bindings."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -50,7 +50,7 @@ class SealBackend(SealCosts, ABC):
         max_ring_degree=32768, max_prime_bits=60, hybrid_key_switching=False, centred_digits=False
     )
     _ntt_form: ClassVar[bool]
-    """Whether the scheme's ciphertexts rest in the NTT domain."""
+    """Whether the scheme keeps its ciphertexts in the NTT domain between operations."""
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
@@ -70,7 +70,7 @@ class SealBackend(SealCosts, ABC):
 
     @cached_property
     def parms_ids(self) -> dict[int, list[int]]:
-        """SEAL's name for each number of limbs."""
+        """Maps each number of limbs to the identifier that SEAL gives that level."""
         names, level = {}, self.context.first_context_data()
         for limbs in range(len(self.parameters.chain), 0, -1):
             names[limbs] = level.parms_id()
@@ -95,7 +95,7 @@ class SealBackend(SealCosts, ABC):
 
     @abstractmethod
     def _multiple(self, x: Ciphertext, weight: float) -> Ciphertext | None:
-        """`None` for a product with zero, which SEAL refuses."""
+        """Returns `weight · x`, or `None` if the weight encodes to zero, because SEAL refuses that product."""
 
     @abstractmethod
     def _rescaled(self, x: Ciphertext) -> Ciphertext: ...
@@ -211,7 +211,7 @@ class SealBackend(SealCosts, ABC):
         return result_of(self._evaluator.mod_switch_to, x, x.parms_id())
 
     def _sum(self, keys: SealKeys, terms: Iterable[Ciphertext], like: Ciphertext) -> Ciphertext:
-        """Adds into the first term. With no terms it gives zero at the level of `like`."""
+        """Adds the terms into the first, which the caller must own. No terms give zero at the level of `like`."""
         rest = iter(terms)
         total = next(rest, None)
         if total is None:

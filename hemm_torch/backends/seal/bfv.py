@@ -19,7 +19,7 @@ from hemm_torch.core.traits import Traits
 
 @dataclass(frozen=True)
 class BfvPlaintext:
-    """SEAL adds a plaintext's coefficients, and multiplies fastest by its transform."""
+    """A plaintext in both forms: SEAL adds its coefficients, but multiplies fastest by its NTT."""
 
     coefficients: Any
     evaluator: Any
@@ -47,7 +47,7 @@ class SealBfv(SealBfvCosts, SealBackend):
     def multiply_plain(
         self, keys: SealKeys, sums: Sequence[Sequence[tuple[Ciphertext, BfvPlaintext]]]
     ) -> list[Ciphertext]:
-        """Each ciphertext is transformed once, and each sum is transformed back once."""
+        """Computes the sums in the NTT domain, so that each ciphertext and each sum is transformed only once."""
         transform, results = cache(lambda x: result_of(self._evaluator.transform_to_ntt, x)), []
         for terms in sums:
             # SEAL refuses a product with zero.

@@ -66,7 +66,7 @@ class SealCkks(SealBackend):
         return next(self._plain_products([(x, self._constant(weight, x.coeff_modulus_size()))]), None)
 
     def _plain_products(self, terms: Iterable[tuple[Ciphertext, Plaintext]]) -> Iterator[Ciphertext]:
-        """Leaves out the products with zero, which SEAL refuses."""
+        """Yields the product of each pair, leaving out products with zero, which SEAL refuses."""
         return (result_of(self._evaluator.multiply_plain, x, factor) for x, factor in terms if not factor.is_zero())
 
     @refusing("rescale", "Make keys for a greater depth.")

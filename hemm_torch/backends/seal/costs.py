@@ -10,7 +10,7 @@ _PRODUCT = 2e-9
 _SUM = 2e-9
 _SAMPLE = 35e-9
 _EMBEDDING = 45e-9
-"""With the conversion between an array and a list."""
+"""This includes the conversion between a NumPy array and a list."""
 _BATCHING = 20e-9
 
 _CALL_SECONDS = 5e-6
@@ -41,11 +41,11 @@ class SealCosts:
         return per_residue * degree + _CALL_SECONDS * sum(counts.values())
 
     def ciphertext_size(self, limbs: int, *, fresh: bool) -> int:
-        """SEAL cannot compute on a seeded ciphertext, so none is made and a fresh one is no smaller."""
+        """SEAL cannot compute on a seeded ciphertext, so none is made, and a fresh one is as large as any other."""
         return self._compressed_size(self.parameters.chain[:limbs])
 
     def key_size(self, request: KeyRequest) -> int:
-        """Every key spans the whole chain, whatever it has to serve."""
+        """Every key spans the whole chain of primes, however few limbs it was requested for."""
         chain = self.parameters.chain
         switch_keys = len(request.rotations) + (request.relinearization > 0)
         return (1 + switch_keys * len(chain)) * self._compressed_size(chain + self.parameters.special)

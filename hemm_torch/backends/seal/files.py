@@ -1,4 +1,4 @@
-"""SEAL's objects as bytes. Its bindings read and write only files, so a secret is read from a file in memory."""
+"""Converts SEAL's objects to and from bytes. Its bindings handle only files, so a secret is read from one in memory."""
 
 import os
 import struct
@@ -48,7 +48,7 @@ def read(context: Any, kind: type[Any], items: Sequence[bytes]) -> list[Any]:
 
 
 def write_secret(secret: Any) -> bytes:
-    """Its NTT values, which are fetched one by one so that they touch no file."""
+    """Returns the secret key's NTT values as bytes. They are fetched one by one, so that they never reach a file."""
     words = secret.data().dyn_array()
     return np.fromiter(map(words.at, range(words.size())), "<u8").tobytes()
 
@@ -65,7 +65,7 @@ def read_secret(context: Any, item: bytes) -> Any:
 
 @contextmanager
 def _private_file(data: bytes) -> Iterator[str]:
-    """On Linux it stays in memory. Elsewhere only its owner can read it, and it is overwritten after use."""
+    """Yields the path of a file with `data`: in memory on Linux, elsewhere private and overwritten after use."""
     if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
         with os.fdopen(os.memfd_create("hemm"), "wb") as file:
             file.write(data)
@@ -86,7 +86,7 @@ def _private_file(data: bytes) -> Iterator[str]:
 
 @cache
 def signature() -> bytes:
-    """A header's magic number, length and version. SEAL wants its own version, so it is asked."""
+    """Returns the magic number, header length and version with which this build of SEAL begins its files."""
     return bytes(HEADER.unpack_from(write([sealapi.Plaintext()])[0])[0])
 
 
@@ -102,7 +102,7 @@ def _framed(fields: bytes, words: Residues) -> bytes:
 
 
 def plaintext(context: Any, parms_id: Sequence[int], words: Residues) -> Any:
-    """A plaintext of scale 1 from its NTT values, with a row for each prime."""
+    """Builds a plaintext of scale 1 from its NTT values, `(limbs, N)`."""
     return read(context, sealapi.Plaintext, [_framed_plaintext(parms_id, words)])[0]
 
 
@@ -111,14 +111,14 @@ def _framed_plaintext(parms_id: Sequence[int], words: Residues) -> bytes:
 
 
 def framed_ciphertext(parms_id: Sequence[int], words: Residues) -> bytes:
-    """A CKKS ciphertext of scale 1, or a public key, from its NTT values by part and prime."""
+    """Serializes a CKKS ciphertext of scale 1, or a public key, from its NTT values, `(parts, limbs, N)`."""
     parts, limbs, degree = words.shape
     # The flag is for the NTT form, and the last field is BGV's correction factor.
     return _framed(struct.pack("<4Q?QQQdQ", *parms_id, True, parts, degree, limbs, 1.0, 1), words)
 
 
 def residues(xs: Sequence[Any]) -> Iterator[Residues]:
-    """Those of each of SEAL's own ciphertexts, by part and prime. The bindings give them in bulk in no other way."""
+    """Yields each ciphertext's residues as `(parts, limbs, N)`. Saving it is the only way to get them in bulk."""
     for x, item in zip(xs, write(xs), strict=True):
         body, count = item[HEADER.size :], x.dyn_array().size()
         if HEADER.unpack_from(item)[1] == ZSTANDARD:

@@ -31,7 +31,7 @@ _UNSEEDED = b"\0"
 
 
 class SealNativeBackend(NativeBackend):
-    """Keys and ciphertexts take the native form as soon as SEAL has made them, so a server never runs SEAL."""
+    """Converts keys and ciphertexts to the native format as soon as SEAL has made them, so a server never runs SEAL."""
 
     name: ClassVar[str] = "tenseal+native"
     traits: ClassVar[Traits] = Traits(
@@ -101,7 +101,7 @@ class SealNativeBackend(NativeBackend):
         return super().seconds(public_work, limbs) + self.seal.seconds(secret_work, limbs) + crossing
 
     def _sample_size(self, primes: tuple[int, ...], *, seeded: bool) -> int:
-        """The native kernels cannot expand SEAL's seeds."""
+        """Ignores `seeded`, because the native kernels cannot expand SEAL's seeds."""
         return super()._sample_size(primes, seeded=False)
 
     def _from_seal(self, xs: Sequence[Any]) -> list[bytes]:

@@ -19,7 +19,7 @@ _STABLE = 4
 
 
 class Form:
-    """The form of ciphertexts and keys over these primes. A public key is a ciphertext too."""
+    """Checks serialized ciphertexts and keys over these primes, and copies them. A public key is a ciphertext too."""
 
     def __init__(self, parms_id: Sequence[int], degree: int, primes: Sequence[int], *, ntt: bool) -> None:
         self._parms_id, self._limbs = struct.pack("<4Q", *parms_id), len(primes)
@@ -36,7 +36,7 @@ class Form:
         return self._closed(body, copy)
 
     def switch_keys(self, item: bytes, places: int, held: Collection[int]) -> bytes:
-        """A table of that many places, with a key at each that is `held`."""
+        """Checks and copies a table of switching keys with this many `places`, where only those `held` are filled."""
         digits = self._limbs - 1
         body, copy = self._opened(item, len(held) * digits), io.BytesIO()
         copy.write(header(40 + 8 * places + len(held) * digits * (HEADER.size + self._size)))

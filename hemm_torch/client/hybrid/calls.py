@@ -1,4 +1,4 @@
-"""The arguments of a call as one value, in the form of `convert`'s example: a tensor, a tuple or a dict."""
+"""Handles the arguments of a call as one value, in the form of `convert`'s example: a tensor, a tuple or a dict."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,7 +26,7 @@ def positional_names(layer: nn.Module) -> tuple[str, ...]:
 
 
 def as_inputs(names: tuple[str, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """The inverse of `call_with`, for a `forward` whose positional parameters have these names."""
+    """Packs arguments into the one value that `call_with` takes. `names` are those of the positional parameters."""
     values = [*args, *kwargs.values()]
     if others := {type(x).__name__ for x in values if not isinstance(x, Tensor | bool | int | float | str | None)}:
         raise HemmError(
@@ -41,13 +41,13 @@ def as_inputs(names: tuple[str, ...], args: tuple[Any, ...], kwargs: Mapping[str
 
 
 def fresh(inputs: Any) -> Any:
-    """A copy that a `forward` may change in place. The client sees all of a net's inputs, so `plain` means nothing."""
+    """Returns a copy that a `forward` may change in place. It drops `plain` marks, as the client sees every input."""
     inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
     return tree_map_only(Tensor, torch.clone, tree_map_only(Plain, lambda x: x.tensor, inputs))
 
 
 def record_calls(net: nn.Module, layers: Mapping[str, nn.Module], items: Iterable[Any]) -> dict[str, list[Any]]:
-    """The inputs of every call of each layer, while `net` runs on `items`."""
+    """Runs `net` on each of `items`, and returns the inputs of every call of each layer, by the layer's name."""
     calls: dict[str, list[Any]] = {name: [] for name in layers}
 
     def record(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -72,7 +72,7 @@ def record_calls(net: nn.Module, layers: Mapping[str, nn.Module], items: Iterabl
 
 
 def calibration_items(calibration: Any, example: Any) -> Iterator[Any]:
-    """Each batch of the calibration in the structure of the example, without its labels."""
+    """Yields each batch of the calibration data in the structure of the example, without its labels."""
     example = fresh(example)
     if isinstance(calibration, str) or not (isinstance(calibration, Iterable) or hasattr(calibration, "__getitem__")):
         raise HemmError(f"calibration is a {type(calibration).__name__}. Give a batch, or an iterable of batches.")

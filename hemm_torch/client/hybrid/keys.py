@@ -1,4 +1,4 @@
-"""The client's keys: as few sets as the layers' parameters allow."""
+"""Gives each layer of a hybrid model a client, with as few sets of keys as the layers' parameters allow."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ from hemm_torch.core.errors import HemmError
 
 
 def clients_for(specs: Mapping[str, Spec], source: Client | Callable[[Spec], Client]) -> dict[str, Client]:
-    """A client for each layer, with the keys of `source`, or with keys that it makes."""
+    """Returns a client for each layer. `source` is a client whose keys they all use, or a function that makes one."""
     if isinstance(source, Client):
         return {name: _sharing_keys(source, name, spec) for name, spec in specs.items()}
     clients: dict[str, Client] = {}

@@ -1,4 +1,4 @@
-"""`hybrid`, from top to bottom."""
+"""The function `hybrid`, which splits a network between the client and a server, and the model that it returns."""
 
 import inspect
 import warnings
@@ -26,7 +26,7 @@ from hemm_torch.nn.registry import copied
 
 
 class HybridModel(nn.Module):
-    """Takes and returns plain tensors. The net's own methods and attributes, such as `generate`, are reachable here.
+    """A model that takes and returns plain tensors, and has the net's own methods and attributes, such as `generate`.
 
     `client_model` is a copy of the net without the named layers' weights, and `server_model` answers its requests.
     """
@@ -41,7 +41,7 @@ class HybridModel(nn.Module):
         return self.client_model(*args, **kwargs)
 
     def report(self) -> Report:
-        """What runs where, and the round trips, bytes and times since `reset_report`."""
+        """Returns where each layer runs, and the round trips, bytes and seconds since the last `reset_report`."""
         return Report(
             {channel.name: channel.traffic for channel in self._channels},
             list(_local_layers(self.client_model)),
@@ -79,7 +79,7 @@ def hybrid(
     calibration: Any = None,
     **options: Any,
 ) -> HybridModel:
-    """A copy of `net` in which only the named layers run encrypted, each call of one in a round trip.
+    """Returns a copy of `net` in which only the named layers run encrypted, with a round trip for each call.
 
     Args:
         example: Inputs of the whole net: a tensor, a tuple, or a dict of keyword arguments.
@@ -127,7 +127,7 @@ def _check_arguments(net: object, client: object, server: object, options: Mappi
 
 
 def _ordinary_copy(net: nn.Module) -> nn.Module:
-    """A copy whose layers get ordinary tensors: given a padding mask, PyTorch's encoder would nest them."""
+    """Copies `net` and turns off the nested tensors that PyTorch's encoder would make from a padding mask."""
     copy = copied(net)
     for module in copy.modules():
         if isinstance(module, nn.TransformerEncoder):
@@ -159,7 +159,7 @@ def _convert(
 
 
 def _replace_with_remote(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, RemoteLayer]:
-    """Swaps the layers for stand-ins, and checks in the clear that the net needs nothing of them but their calls."""
+    """Swaps the layers for `RemoteLayer`s, and checks on plain data that the net does nothing but call them."""
 
     def result() -> list[torch.Tensor]:
         with torch.random.fork_rng(devices=[]):
@@ -184,7 +184,7 @@ def _replace_with_remote(net: nn.Module, layers: Mapping[str, nn.Module], exampl
 
 
 def _default_client(options: Mapping[str, Any]) -> Callable[[Spec], Client]:
-    """Only the caller's own options can waive security; a server's specs cannot."""
+    """Returns a function that makes clients. Only the caller's options can waive security; a server's specs cannot."""
     security = options.get("security", 128)
     return partial(Client, security=security, insecure=security is None or options.get("backend") == Simulator.name)
 

@@ -1,4 +1,4 @@
-"""Learns what kind of function a layer is, by running it in the clear."""
+"""Finds out whether a layer is affine or works token by token, by running it on plain data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,12 +17,12 @@ def tensors_in(structure: Any) -> list[Tensor]:
 
 
 def as_tokens(structure: Any) -> Any:
-    """Each tensor as `(tokens, features)`."""
+    """Reshapes each tensor in the structure from `(..., features)` to `(tokens, features)`."""
     return tree_map_only(Tensor, lambda x: x.reshape(-1, *x.shape[-1:]), structure)
 
 
 def treats_tokens_alike(layer: nn.Module, calls: Sequence[Any]) -> bool:
-    """Whether it maps each vector of the last dimension on its own, so that any length of sequence will do."""
+    """Whether the layer maps each vector of the last dimension on its own, so that any sequence length will do."""
     if not all(len({x.shape[:-1] for x in tensors_in(call)}) == 1 and tensors_in(call)[0].ndim > 1 for call in calls):
         return False
     probe = _random_like(calls[0], 0, (_SEQUENCES, _TOKENS))
@@ -45,7 +45,7 @@ def is_affine(layer: nn.Module, call: Any) -> bool:
 
 
 def agree(actual: Any, expected: Any) -> bool:
-    """Whether two structures hold the same tensors, but for rounding."""
+    """Whether two structures hold the same tensors, up to rounding errors."""
     return tree_flatten(actual)[1] == tree_flatten(expected)[1] and all(
         x.shape == y.shape and _close(x, y) for x, y in zip(tensors_in(actual), tensors_in(expected), strict=True)
     )
@@ -73,7 +73,7 @@ def _token(inputs: Any, position: int) -> Any:
 
 
 def _random_like(inputs: Any, seed: int, leading: tuple[int, ...] | None = None) -> Any:
-    """Values of the inputs' own size. An example may be too regular to show how a layer mixes them."""
+    """Draws random inputs of a similar magnitude. An example may be too regular to show how a layer mixes values."""
     generator = torch.Generator().manual_seed(seed)
 
     def draw(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What stands in a layer's place on the client."""
+"""The client's stand-in for a layer that runs on the server."""
 
 from collections.abc import Callable
 from threading import Lock
@@ -19,7 +19,7 @@ Server: TypeAlias = Callable[[str, Any], Any]
 
 
 class Channel:
-    """One layer's round trips. Not being a module, it keeps a server in this process out of the client's weights."""
+    """Makes one layer's round trips. It is not a module, which keeps a local server out of the client's weights."""
 
     def __init__(self, name: str, by_token: bool, client: Client, server: Server) -> None:
         self.name, self.client, self.traffic = name, client, Traffic()
@@ -56,7 +56,7 @@ class Channel:
 
 
 class RemoteLayer(nn.Module):
-    """Has a layer's settings but none of its weights, and hands each call to `run`."""
+    """A module with the settings of `layer` but none of its weights, which hands each call to `run`."""
 
     def __init__(self, name: str, layer: nn.Module, run: Callable[[Any], Any]) -> None:
         super().__init__()

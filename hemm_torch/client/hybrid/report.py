@@ -1,4 +1,4 @@
-"""What runs where, and what that has cost so far."""
+"""Reports which layers of a hybrid model run where, and what their round trips have cost so far."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ class Traffic:
     bytes_up: int = 0
     bytes_down: int = 0
     client_seconds: float = 0.0
-    """Spent on encrypting and decrypting."""
+    """The time spent encrypting and decrypting."""
     server_seconds: float = 0.0
-    """Spent waiting for the server."""
+    """The time spent waiting for the server."""
 
     def __add__(self, other: Traffic) -> Traffic:
         return Traffic(*(x + y for x, y in zip(astuple(self), astuple(other), strict=True)))
@@ -30,14 +30,14 @@ class Traffic:
 @dataclass(frozen=True, repr=False)
 class Report:
     layers: Mapping[str, Traffic]
-    """For each layer that the server runs."""
+    """The traffic of each layer that the server runs, by name."""
     client_layers: list[str]
     """The outermost modules that run wholly on the client."""
     key_sets: int
     key_bytes: int
-    """Of all public keys, which a server needs once."""
+    """The total size of all public keys, which a server needs only once."""
     security: int | None
-    """The least over all key sets; `None` if one is insecure or simulated."""
+    """The least security of any set of keys, in bits, or `None` if one is insecure or simulated."""
 
     @property
     def total(self) -> Traffic:
@@ -54,7 +54,7 @@ class Report:
         )
 
     def _client_patterns(self) -> list[str]:
-        """Numbered layers as one pattern, unless the server has some of them."""
+        """Lists the client's layers. Names that differ only in numbers become one glob, unless the server runs some."""
         remote, local = [_unnumbered(name) + "." for name in self.layers], list(map(_unnumbered, self.client_layers))
         patterns = (
             pattern if local.count(pattern) > 1 and not any(x.startswith(f"{pattern}.") for x in remote) else name

@@ -10,7 +10,7 @@ from hemm_torch.core.errors import HemmError
 
 
 def select_layers(net: nn.Module, patterns: str | Iterable[str]) -> dict[str, nn.Module]:
-    """The outermost modules that match, in the model's order. A shared one goes by its first name."""
+    """Returns the outermost modules that match, by name and in the model's order. A shared one has its first name."""
     patterns = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
     if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
         raise HemmError("layers takes one or more names from net.named_modules(), or glob patterns of them.")
@@ -32,7 +32,7 @@ def select_layers(net: nn.Module, patterns: str | Iterable[str]) -> dict[str, nn
 
 
 def replace_layers(net: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> None:
-    """In place, wherever each is used."""
+    """Replaces each module in `net` in place, everywhere that it is used."""
     for parent in list(net.modules()):
         for name, child in list(parent._modules.items()):
             if child is not None and child in replacements:

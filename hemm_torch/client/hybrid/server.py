@@ -1,4 +1,4 @@
-"""The server's part: each named layer, converted on the inputs that it gets inside the net."""
+"""The server's part of a hybrid model: each named layer, converted on the inputs that it gets inside the net."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,15 +25,15 @@ _AFFINE_DEFAULTS = {"margin": 8.0, "precision": 16}
 
 @dataclass(frozen=True)
 class LayerSpec:
-    """What a client needs to know of one layer. It holds no weights."""
+    """All that a client needs to know about one layer on the server. It holds no weights."""
 
     spec: Spec
     by_token: bool
-    """Whether its inputs travel as `(tokens, features)`, and so may have any leading dimensions."""
+    """Whether the layer's inputs are sent as `(tokens, features)`, and so may have any leading dimensions."""
 
 
 class ServerModel(nn.Module):
-    """The named layers. It holds no keys, so it serves any number of clients."""
+    """The converted layers of a hybrid model, by name. It holds no keys, so it can serve any number of clients."""
 
     def __init__(self, models: Mapping[str, EncryptedModel], specs: Mapping[str, LayerSpec]) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ def convert_layers(
     *,
     generates: bool,
 ) -> ServerModel:
-    """A net that `generates` has its layers tuned for one new token in each sequence."""
+    """Converts each layer. If the net `generates` text, they are tuned for one new token in each sequence."""
     cache_bytes = options.get("cache_bytes", _CACHE_BYTES)
     require_number("cache_bytes", cache_bytes, 0)
     algorithms = _algorithms_by_layer(options.get("algorithm"), list(layers))
@@ -93,7 +93,7 @@ def _joined(*values: Any) -> Any:
 
 
 def _algorithms_by_layer(algorithm: Any, layers: Sequence[str]) -> dict[str, Any]:
-    """A mapping names the layers of the whole net, and `convert` those inside the one that it gets."""
+    """Returns each layer's `algorithm` option. Names within the whole net become names within that layer."""
     if not isinstance(algorithm, Mapping):
         return dict.fromkeys(layers, algorithm)
     if unknown := [key for key in algorithm if not any(f"{key}.".startswith(f"{name}.") for name in layers)]:

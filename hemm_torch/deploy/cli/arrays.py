@@ -25,7 +25,7 @@ def require_suffix(path: Path, suffixes: Sequence[str] = SUFFIXES) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, torch.Tensor]:
-    """By name. That of a .npy file is empty."""
+    """Returns the tensors of a file by name. The one tensor of a .npy file has the empty name."""
     require_suffix(path)
     if not path.is_file():
         raise HemmError(f"{path} is not a file. Check the path.")
@@ -40,7 +40,7 @@ def read_arrays(path: Path) -> dict[str, torch.Tensor]:
 
 
 def read_inputs(paths: Sequence[Path], keys: Sequence[Key] = ()) -> dict[Key, torch.Tensor]:
-    """A call's tensors. One that is alone in its file goes by position, unless it has the name of one of `keys`.
+    """Reads the inputs of a call. A tensor that is alone in its file goes by position, unless `keys` has its name.
 
     Named inputs never go by position: a .safetensors file keeps no order, so neither does a model converted on one.
     """
@@ -64,7 +64,7 @@ def read_inputs(paths: Sequence[Path], keys: Sequence[Key] = ()) -> dict[Key, to
 
 
 def named_tensors(structure: Any) -> dict[str, torch.Tensor]:
-    """Each under its place in the structure, such as "logits" or "1.0"."""
+    """Returns the tensors of a nested structure, each named by its path in it, such as "logits" or "1.0"."""
     leaves = list(_leaves(structure, ()))
     if len(named := dict(leaves)) < len(leaves):
         raise HemmError("Two results would have the same name. Decrypt them with hemm.Client.decrypt in Python.")

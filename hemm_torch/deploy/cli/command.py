@@ -1,4 +1,4 @@
-"""What a command is, and what it gives back."""
+"""The description of a subcommand, and the report that it returns."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 class Report(NamedTuple):
     text: str
     data: Mapping[str, Any]
-    """For `--json`."""
+    """The same facts as `text`, in the form that `--json` prints."""
 
     def as_json(self) -> str:
         # JSON has no infinity, which an open range can be, so the round trip turns it into null.
@@ -21,4 +21,4 @@ class Command(NamedTuple):
     summary: str
     add_arguments: Callable[[ArgumentParser], None]
     run: Callable[[Namespace], Report | None]
-    """One that goes on after its report passes that to the namespace's `show` instead."""
+    """Runs the command. One that keeps running after its report passes it to `arguments.show` and returns `None`."""

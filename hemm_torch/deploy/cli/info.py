@@ -1,4 +1,4 @@
-"""`info`: what this installation can do."""
+"""The `info` command, which shows what this installation can do."""
 
 import platform
 from argparse import Namespace
@@ -59,7 +59,7 @@ def _version(package: str) -> str:
 
 
 def _vector_instructions() -> str:
-    """The widest that the processor has, which the native kernels pick as PyTorch does."""
+    """Names the widest vector instructions of this processor, which the native kernels pick as PyTorch does."""
     if platform.machine().lower() in ("arm64", "aarch64"):
         return "NEON"
     return {"AVX512": "AVX-512", "AVX2": "AVX2"}.get(torch.backends.cpu.get_cpu_capability(), "none")

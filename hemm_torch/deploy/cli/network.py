@@ -22,7 +22,7 @@ _FORMS = "Give file.py:NAME or module:NAME, or NAME(...) with literal arguments 
 
 @contextmanager
 def imported_network(target: str, weights: Path | None) -> Iterator[Any]:
-    """In eval mode. Its folder stays on the path meanwhile, since a `forward` may import."""
+    """Yields the network in eval mode. Its folder stays on `sys.path` meanwhile, since a `forward` may import."""
     source, name, call = _parsed(target)
     is_file = source.endswith(".py")
     sys.path.insert(0, folder := str(Path(source).resolve().parent if is_file else Path.cwd()))

@@ -1,4 +1,4 @@
-"""Where commands read from and write to: files, and MLflow's store."""
+"""Loads and saves the objects that commands work on, in files and in MLflow's store."""
 
 import importlib
 import os
@@ -68,7 +68,7 @@ def saved(obj: Any, path: Path, deed: str, seconds: float) -> Report:
 
 
 def check_outputs(*outputs: Path | None, inputs: Iterable[str | Path | None], secret: Path | None = None) -> None:
-    """Refuses before the work, which may take minutes, what could not be written after it or would lose a file."""
+    """Refuses outputs that cannot be written or that would overwrite an input, before work that may take minutes."""
     taken = {os.path.realpath(path) for path in inputs if path}
     for path in filter(None, (*outputs, secret)):
         if (real := os.path.realpath(path)) in taken:
@@ -83,5 +83,5 @@ def _in_mlflow(place: str) -> bool:
 
 
 def _flavor() -> Any:
-    """It needs an extra, and takes seconds to import."""
+    """Imports the MLflow flavor only when it is needed, because it needs an extra and takes seconds to import."""
     return importlib.import_module("hemm_torch.deploy.mlflow.flavor")

@@ -12,7 +12,7 @@ TICK_SECONDS = 0.5
 
 @contextmanager
 def progress(label: str, total: float | None = None, **style: Any) -> Iterator[Any]:
-    """A bar to `update`; without a `total`, a clock. It keeps time during a step that takes minutes."""
+    """Yields a tqdm bar to `update`, which shows only the time if there is no `total`. A thread keeps it ticking."""
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}" if total else "{desc}: {elapsed}"
     style = style or {"bar_format": layout}
     finished = threading.Event()

@@ -1,4 +1,4 @@
-"""`run`: the server's part, on files."""
+"""The `run` command, which runs a model on a file of encrypted inputs."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -39,7 +39,7 @@ def _run(arguments: Namespace) -> Report:
 
 
 def _share(step: Step) -> int:
-    """Whole microseconds, so that the sum does not overshoot by rounding."""
+    """Returns a step's predicted time in whole microseconds, so that rounding cannot make the bar overshoot."""
     return 1 + round(step.seconds * 1e6)
 
 

@@ -1,4 +1,4 @@
-"""`serve`: the server's part, over HTTP."""
+"""The `serve` command, which serves a model over HTTP."""
 
 import os
 from argparse import ArgumentParser, Namespace

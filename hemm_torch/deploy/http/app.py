@@ -1,4 +1,4 @@
-"""The routes. They run on the event loop, and leave all parsing and computing to the workers."""
+"""The server's routes. They run on the event loop, and leave all parsing and computing to the workers."""
 
 import asyncio
 import hmac
@@ -33,7 +33,7 @@ def create_app(spec: bytes, max_key_bytes: int, settings: Settings, store: KeySt
             raise Refusal(HTTPStatus.UNAUTHORIZED, "The token is missing or wrong. Give the server's token.")
 
     async def queue_slot() -> AsyncIterator[Path]:
-        """One in the queue, with a file for the bodies, until the answer has been sent."""
+        """Holds a place in the queue until the answer is sent, and yields a scratch file for request and answer."""
         if len(queued) >= settings.max_queued:
             raise _busy(f"The server has its limit of {settings.max_queued} requests.")
         with store.scratch() as path:

@@ -1,4 +1,4 @@
-"""Bodies pass between the network and files in pieces, so the server's memory does not follow their size."""
+"""Streams HTTP bodies between the network and files, so that the server's memory does not grow with their size."""
 
 import asyncio
 import hashlib
@@ -20,7 +20,7 @@ LEAST_BYTES_A_SECOND = 2**14
 
 
 def require_size(request: Request, limit: int, remedy: str) -> None:
-    """By the headers alone. The HTTP parser then holds the body to its stated length."""
+    """Refuses a request whose stated length is missing or over `limit`. The HTTP parser enforces that length."""
     stated = request.headers.get("content-length")
     if stated is None or "transfer-encoding" in request.headers:
         raise Refusal(HTTPStatus.LENGTH_REQUIRED, "The request does not state its length. Send Content-Length.")
@@ -29,7 +29,7 @@ def require_size(request: Request, limit: int, remedy: str) -> None:
 
 
 async def receive_into(path: Path, request: Request) -> str:
-    """Gives the body's SHA-256."""
+    """Writes the body of the request to `path`, and returns its SHA-256 in hexadecimal."""
     digest, pieces, deadline = hashlib.sha256(), request.stream(), time.monotonic() + STALL_SECONDS
     try:
         with path.open("wb") as stream:
@@ -47,7 +47,7 @@ async def receive_into(path: Path, request: Request) -> str:
 
 
 class Answer(FileResponse):
-    """Gives up on a client that does not read it."""
+    """A response from a file, which times out if the client does not read it."""
 
     chunk_size = 2**20
 

@@ -1,4 +1,4 @@
-"""Clients' public keys, in a folder of bounded size. Those unused for longest make room for new ones."""
+"""Keeps clients' public keys in a folder of bounded size, and evicts the least recently used to make room."""
 
 import os
 import secrets
@@ -23,7 +23,7 @@ _FRESH_SECONDS = 5
 
 
 class KeyStore:
-    """For one thread. It touches only the files that it has named."""
+    """Stores files of keys by their SHA-256. It is not thread-safe, and touches only files that it has named itself."""
 
     def __init__(self, directory: Path, capacity: int) -> None:
         self._directory, self._capacity = directory, capacity
@@ -41,7 +41,7 @@ class KeyStore:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """For a request's body, which may then become a stored file without a copy."""
+        """Yields a temporary path for a request's body, from which `add` can take it without a copy."""
         path = self._directory / f"{secrets.token_hex(16)}{_SCRATCH}"
         try:
             yield path
@@ -49,7 +49,7 @@ class KeyStore:
             path.unlink(missing_ok=True)
 
     def add(self, digest: str, checked: Path) -> bool:
-        """Moves a file in, unless keys that are in use leave no room."""
+        """Moves a validated file into the store. Returns `False` if keys that are in use leave no room for it."""
         if digest not in self:
             if not self._make_room(size := self._counted_bytes(checked)):
                 return False
@@ -60,7 +60,7 @@ class KeyStore:
 
     @contextmanager
     def using(self, digest: str) -> Iterator[Path]:
-        """The file, which is not evicted meanwhile."""
+        """Yields the path of these keys, and keeps them from being evicted meanwhile."""
         if digest not in self:
             raise missing_keys()
         self._sizes.move_to_end(digest)

@@ -1,4 +1,4 @@
-"""The socket, TLS, and uvicorn in a thread."""
+"""Binds the server's socket, sets up TLS, and runs uvicorn in a thread."""
 
 import socket
 import ssl
@@ -16,7 +16,7 @@ _SHUTDOWN_SECONDS = 5
 
 
 def bound_socket(settings: Settings) -> socket.socket:
-    """Bound here, since uvicorn would exit the process if it failed. It refuses connections until it listens."""
+    """Returns a socket that is bound but not yet listening. If uvicorn failed to bind, it would exit the process."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     # asyncio turns Nagle's delay off only where the protocol is named.
     listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
@@ -33,7 +33,7 @@ def bound_socket(settings: Settings) -> socket.socket:
 
 @contextmanager
 def listening(app: FastAPI, listener: socket.socket, settings: Settings) -> Iterator[str]:
-    """Gives the URL."""
+    """Serves `app` from a thread for the length of a `with` block, and yields its URL."""
     config = uvicorn.Config(
         app,
         http="h11",

@@ -1,4 +1,4 @@
-"""What client and server agree on."""
+"""The routes, errors and security checks that the HTTP client and server share."""
 
 import ipaddress
 import re
@@ -17,7 +17,7 @@ BINARY = "application/octet-stream"
 
 
 class Refusal(HemmError):
-    """A request that the server turns down."""
+    """The error for a request that the server turns down, with the HTTP status of its answer."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -32,7 +32,7 @@ def missing_keys() -> Refusal:
 
 
 def require_secure(backend: str, parameters: Parameters, security: int = 128) -> None:
-    """Nothing waives this over a network."""
+    """Refuses the simulator and parameters below `security` bits. No option waives this over a network."""
     if backend == Simulator.name:
         raise HemmError("The simulate backend does not encrypt, so it is not for a network. Use a real backend.")
     if (parameters.security or 0) < security:

@@ -1,4 +1,4 @@
-"""`connect`, and what stands for a served model on the client."""
+"""The function `connect`, and the objects through which a client calls a served model."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -39,7 +39,7 @@ class _Remote(AbstractContextManager[Any]):
         raise HemmError("A connection cannot be pickled or copied. Call hemm.connect where it is needed.")
 
     def _run(self, spec: Spec, args: Any, kwargs: Any, layer: str | None = None) -> Any:
-        """Nothing leaves unless all that the spec wants encrypted is."""
+        """Sends one call, after checking that every input that the spec wants encrypted is encrypted for this model."""
         signature = spec.signature
         assert signature is not None
         values = signature.bind(args, kwargs, (*signature.encrypted, *signature.plain))
@@ -66,7 +66,7 @@ class RemoteModel(_Remote):
 
     @property
     def client(self) -> Client:
-        """Its keys are made on first use."""
+        """The client that holds the keys. Unless `connect` was given one, it is made on first use."""
         with self._lock:
             self._client = self._client or self._make_client()
             return self._client
@@ -75,12 +75,12 @@ class RemoteModel(_Remote):
         return self.client.decrypt(self.run(self.client.encrypt(*args, **kwargs)))
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        """The server's part alone, from encrypted tensors to encrypted tensors. It needs no secret key."""
+        """Runs only the server's part, from encrypted tensors to encrypted tensors. It needs no secret key."""
         return self._run(self.spec, args, kwargs)
 
 
 class RemoteServer(_Remote):
-    """A served `server_model`, for `hemm.hybrid(..., server=...)`."""
+    """A connection to the served layers of a hybrid model, to be passed as `hemm.hybrid(..., server=...)`."""
 
     def __init__(self, session: Session, specs: Mapping[str, LayerSpec]) -> None:
         super().__init__(session)

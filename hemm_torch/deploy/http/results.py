@@ -1,4 +1,4 @@
-"""Results shed the primes that only further products would need."""
+"""Makes results smaller before they are sent, by dropping the primes that only further products would need."""
 
 from dataclasses import replace
 from functools import cache
@@ -13,7 +13,7 @@ from hemm_torch.tensor.view import View
 
 
 def at_lowest_modulus(outputs: Any) -> Any:
-    """A model's deepest output is there already, but a shallower one is not."""
+    """Brings each encrypted output to level 0 where its values fit there. The deepest one is there already."""
     lowered = cache(_lowered)
     return tree_map_only(
         EncryptedTensor, lambda x: EncryptedTensor(View(lowered(x.store), x.contents.index), x.dtype), outputs

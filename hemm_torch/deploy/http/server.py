@@ -68,7 +68,7 @@ def serve(
 
 @contextmanager
 def serving(model: EncryptedModel | ServerModel, **options: Any) -> Iterator[str]:
-    """As `serve`, in the background of a `with` block, which gets the URL. By default it takes any free port."""
+    """Runs `serve` in the background of a `with` block, and yields the URL. By default it takes any free port."""
     if unknown := options.keys() - {option.name for option in fields(Settings)}:
         raise HemmError(f"serving has no options {sorted(unknown)}. It takes those of serve, but for ready.")
     settings = Settings(**{"port": 0, **options})

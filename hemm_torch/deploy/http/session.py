@@ -1,4 +1,4 @@
-"""Encrypted calls to one server. Keys are uploaded when it lacks them, and a call outlasts a restart."""
+"""Sends encrypted calls to one server. It uploads keys when the server lacks them, and retries across a restart."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ class Session:
     def __init__(self, transport: Transport, security: int, retry_seconds: float) -> None:
         self.transport, self._security, self._retry_seconds = transport, security, retry_seconds
         self._digests: dict[str, str] = {}
-        """By the id of the keys, for those that the server is thought to have."""
+        """Maps the id of each set of keys that the server is thought to have to the SHA-256 of its file."""
         self._upload_lock = threading.Lock()
         self._limits = self._fetch_limits()
 
@@ -50,7 +50,7 @@ class Session:
         raise Unavailable(f"{self.transport.url} keeps dropping the keys. Raise its max_key_store_bytes.")
 
     def _upload(self, keys: PublicKeys) -> str:
-        """Through a file, since the digest and the size are needed first, and the keys may be gigabytes."""
+        """Uploads the keys if needed and returns their digest. They may be gigabytes, so they go through a file."""
         try:
             with tempfile.TemporaryFile() as spool:
                 files.write(keys, spool)
@@ -71,7 +71,7 @@ class Session:
         return digest.hexdigest()
 
     def _has(self, path: str) -> bool:
-        """After any refusal the upload follows, whose own refusal has a body that says why."""
+        """Whether the server has these keys. Any refusal counts as no, since that of the upload will say why."""
         try:
             self.transport.send("HEAD", path)
         except Refusal:
@@ -79,7 +79,7 @@ class Session:
         return True
 
     def _require_within(self, limit: str, size: int, subject: str, remedy: str) -> None:
-        """The server would refuse at once, but httpx hears that only after it has sent everything."""
+        """Checks a limit before sending, because httpx hears the server's refusal only after it has sent everything."""
         if size > self._limits[limit]:
             self._limits = self._fetch_limits()
         if size > (most := self._limits[limit]):
@@ -93,7 +93,7 @@ class Session:
             raise HemmError(f"{self.transport.url} is not a hemm_torch server. Check the URL.") from None
 
     def _with_retries(self, keys: PublicKeys, body: bytes, layer: str | None) -> bytes:
-        """Sending the same ciphertexts again is harmless."""
+        """Repeats the call, with growing pauses, while the server is unavailable. Resending ciphertexts is harmless."""
         deadline, pause = None, _FIRST_PAUSE
         while True:
             try:
@@ -108,5 +108,5 @@ class Session:
 
 
 def _pieces(body: bytes) -> Iterator[bytes]:
-    """httpx copies what is left of a piece after each partial write."""
+    """Cuts a body into small pieces, because httpx copies what is left of a piece after each partial write."""
     return (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))

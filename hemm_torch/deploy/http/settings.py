@@ -10,7 +10,7 @@ from hemm_torch.formats.disk import FilePath
 
 @dataclass(frozen=True)
 class Settings:
-    """`serve` says what each means."""
+    """The validated options of a server. The docstring of `serve` explains each."""
 
     host: str = "127.0.0.1"
     port: int = 8000

@@ -1,4 +1,4 @@
-"""A client's HTTP: the URL, the token and TLS, and failures as refusals."""
+"""The client's HTTP connection. It handles the URL, the token and TLS, and turns failures into `HemmError`s."""
 
 import ssl
 import weakref
@@ -16,7 +16,7 @@ _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVI
 
 
 class Unavailable(HemmError):
-    """The same request may succeed later."""
+    """The server is busy or cannot be reached, so the same request may succeed later."""
 
 
 class Transport:
@@ -88,7 +88,7 @@ def _trusted(certificate: FilePath | None) -> ssl.SSLContext | bool:
 
 
 def _detail(response: httpx.Response) -> str:
-    """A stranger's text, without the control characters that a terminal would obey."""
+    """Returns the server's error message, without the control characters that a terminal would obey."""
     try:
         detail = str(response.json()["detail"])
     except (ValueError, LookupError, TypeError):

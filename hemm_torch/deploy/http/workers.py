@@ -1,4 +1,4 @@
-"""The processes that compute.
+"""The server's worker processes, which do all its computing.
 
 SEAL and OpenFHE hold the GIL, some calls for seconds, so in a thread they would stop the server from answering. A
 process can also crash or run out of memory at the cost of just one request.
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 class Worker:
-    """One process with a `Service`. It is started again if it has died."""
+    """A process that runs a `Service`. If it has died, the next call starts it again."""
 
     def __init__(self, model: EncryptedModel | ServerModel, settings: Settings) -> None:
         self._model = model
@@ -57,7 +57,7 @@ class Worker:
             ) from None
 
     def call(self, method: Callable[..., Any], *args: Any) -> Any:
-        """Runs a method of `Service` there."""
+        """Runs a method of `Service` in the worker's process, and waits for its result."""
         if not self._process.is_alive():
             self.start()
         try:
@@ -91,7 +91,7 @@ class Worker:
 
 
 class Pool:
-    """Lends workers in the order of asking."""
+    """Lends idle workers to requests, first come, first served."""
 
     def __init__(self, workers: list[Worker]) -> None:
         self._idle, self._available = list(workers), asyncio.Semaphore(len(workers))
@@ -108,7 +108,7 @@ class Pool:
 
 
 def _context() -> Any:
-    """A fork of the caller could inherit held locks. Forks of a fork server cannot, and import PyTorch only once."""
+    """Picks a start method. A plain fork could inherit held locks; a fork server cannot, and imports PyTorch once."""
     if sys.platform != "linux":
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")

@@ -1,4 +1,4 @@
-"""What `hemm_torch.mlflow` exports."""
+"""The implementation of `hemm_torch.mlflow`."""
 
 import os
 from importlib.util import find_spec

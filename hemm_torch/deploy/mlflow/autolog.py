@@ -1,4 +1,4 @@
-"""Turns the calls that users make into entries of their models' loggers."""
+"""Logs the times, sizes and plans of the calls that users make to MLflow."""
 
 import inspect
 import threading
@@ -35,7 +35,7 @@ def flush() -> None:
 
 
 class _Stopwatch:
-    """Stands in for a call's `progress`, whose own time it leaves out."""
+    """Wraps a call's `progress` callback to time each step of the plan, leaving out the callback's own time."""
 
     def __init__(self, progress: Any) -> None:
         self.times: list[tuple[Step, float]] = []
@@ -85,7 +85,7 @@ class _Recorder:
         logger.write("convert", metrics | figures.memory_metrics())
 
     def _split(self, model: HybridModel, metrics: dict[str, float]) -> None:
-        """The layers share a run, in which each has its name as a prefix."""
+        """Logs the making of a hybrid model. Its layers share one run, in which each has its name as a prefix."""
         name = type(model.client_model).__name__
         runs = RunSelector(name)
         ModelLogger(runs, {"hybrid/model": name}).write("hybrid", metrics | figures.memory_metrics())
@@ -113,7 +113,7 @@ class _Recorder:
         logger.write("server", metrics | figures.memory_metrics())
 
     def _logger(self, spec: Spec) -> ModelLogger:
-        """Two models can have equal specs, so the fingerprint only serves to place a copy, such as a loaded one."""
+        """Finds a spec's logger by identity, as two models can have equal specs. Only a copy goes by fingerprint."""
         logger = self._by_identity.get(id(spec)) or self._by_fingerprint.get(spec.fingerprint)
         return logger or self._open(spec, RunSelector(f"spec {spec.fingerprint[:8]}"))
 

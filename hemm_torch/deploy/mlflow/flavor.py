@@ -68,7 +68,7 @@ def save_model(
     extra_pip_requirements: Sequence[str] = (),
     mlflow_model: Model | None = None,
 ) -> None:
-    """As `log_model`, into a new folder."""
+    """Saves a model as `log_model` does, but into a new or empty folder."""
     _require_model(model)
     folder, description = Path(path), mlflow_model or Model()
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -89,13 +89,13 @@ def save_model(
 
 
 def load_model(model_uri: str | Path) -> Any:
-    """The model at any URI that MLflow knows, such as "models:/digits/1" or "models:/digits@champion"."""
+    """Loads the model at any URI that MLflow knows, such as "models:/digits/1" or "models:/digits@champion"."""
     with _downloaded(str(model_uri), _MODEL_FILE) as path:
         return files.load(path, kind="model")
 
 
 def load_spec(model_uri: str | Path) -> Any:
-    """What a client needs of that model. Its weights are not downloaded."""
+    """Loads the spec of a logged model, which is all that a client needs. The weights are not downloaded."""
     with _downloaded(str(model_uri), _SPEC_FILE) as path:
         return files.load(path, kind="spec")
 

@@ -1,4 +1,4 @@
-"""Where the figures of one model go: which run, under which names and at which step."""
+"""Writes the parameters and metrics of each model to MLflow, choosing their run, their names and their steps."""
 
 import threading
 import time
@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
 @contextmanager
 def failure_as_warning() -> Iterator[None]:
-    """A tracking store that is down must not cost the user a result."""
+    """Turns any exception into a warning, so that a tracking store that is down does not cost the user a result."""
     try:
         yield
     except Exception as error:
@@ -67,7 +67,7 @@ METRICS = _MetricQueue()
 
 
 class RunSelector:
-    """Follows the user's active run. Without one it has a run of its own."""
+    """Picks the run to log to: the user's active run if there is one, or else a run that it starts itself."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -106,7 +106,7 @@ class ModelLogger:
     _entries: dict[Run, _Entry] = field(default_factory=dict)
 
     def write(self, stage: str, metrics: Mapping[str, float]) -> None:
-        """Each run that a model appears in gets its parameters and its plan first."""
+        """Logs the metrics of one call. A run that is new to this model gets its parameters and its plan first."""
         run = self.runs.run()
         entry = self._entries.get(run) or self._entries.setdefault(run, self._first_entry(run))
         if self.plan and not entry.has_plan:

@@ -21,7 +21,7 @@ SIGNATURE = ModelSignature(
 
 
 def to_request(encrypted: Any, public_keys: PublicKeys) -> pd.DataFrame:
-    """What `predict` takes, from what `client.encrypt` gave."""
+    """Packs the result of `client.encrypt` and the public keys into the one-row table that `predict` takes."""
     if not isinstance(public_keys, PublicKeys):
         raise HemmError(f"public_keys is a {type(public_keys).__name__}. Give client.public_keys.")
     _require_encrypted(encrypted)
@@ -29,7 +29,7 @@ def to_request(encrypted: Any, public_keys: PublicKeys) -> pd.DataFrame:
 
 
 def from_response(response: Any, public_keys: PublicKeys) -> Any:
-    """What `client.decrypt` takes, from one row of what `predict` gave, or from the JSON of `mlflow models serve`."""
+    """Unpacks one row from `predict`, or the JSON from `mlflow models serve`, into what `client.decrypt` takes."""
     try:
         table = pd.DataFrame(response["predictions"] if isinstance(response, Mapping) else response)
         (outputs,) = table["outputs"]
@@ -69,5 +69,5 @@ def _require_encrypted(inputs: Any) -> None:
 
 
 def _load_pyfunc(path: str) -> _Predictor:
-    """MLflow calls this by name."""
+    """Loads the model for MLflow, which looks this function up by its name."""
     return _Predictor(files.load(path, kind="model"))

@@ -1,4 +1,4 @@
-"""What `hemm_torch.ray` exports."""
+"""The implementation of `hemm_torch.ray`."""
 
 from importlib.util import find_spec
 

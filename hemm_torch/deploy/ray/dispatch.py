@@ -35,7 +35,7 @@ class Dispatch:
         return ray.put(parcel)
 
     def map(self, function: Callable[..., Any], tasks: Iterable[list[Reference]], count: int) -> list[Any]:
-        """The results in order. Tasks are drawn just ahead of the workers, so the store never holds a whole batch."""
+        """Returns the tasks' results in order. Tasks are drawn just in time, so Ray never stores a whole batch."""
         remote = _PERFORM.options(num_cpus=self.setup.threads, max_retries=self.retries)
         waiting = enumerate(tasks)
         results: dict[int, Any] = {}

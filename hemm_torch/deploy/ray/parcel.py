@@ -1,4 +1,4 @@
-"""Objects on their way between the driver and the workers, without the keys that they refer to."""
+"""Pickles objects for the trip between the driver and the workers, leaving out the keys that they refer to."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Parcel:
         return len(self.data) + sum(map(len, self.buffers))
 
     def open(self, keys: Evaluator | None = None, *, copy: bool = False) -> Any:
-        """Without `copy` its arrays are read-only, and keep their place in Ray's store taken."""
+        """Unpickles the contents. Without `copy`, arrays are read-only and pin their memory in Ray's store."""
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, key_id: str) -> Evaluator:

@@ -1,4 +1,4 @@
-"""What a distributed model has sent and computed."""
+"""Totals of the bytes that a distributed model has sent and the time that it has computed."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from dataclasses import astuple, dataclass
 class Traffic:
     tasks: int = 0
     setup_bytes: int = 0
-    """The model, and each client's public keys."""
+    """The size of the model and of each client's public keys."""
     sent_bytes: int = 0
-    """What several tasks share counts once, though each machine that runs one of them fetches it."""
+    """The size of the tasks' inputs. One that tasks share counts once, though each of their machines fetches it."""
     received_bytes: int = 0
     loads: int = 0
     """How often a worker has had to read the model or a set of keys."""
     worker_seconds: float = 0.0
-    """Summed over the tasks, without those loads."""
+    """The time summed over all tasks, without the time to load the model and the keys."""
     driver_seconds: float = 0.0
-    """The caller's own work, which more workers do not shorten."""
+    """The time of the caller's own work, which more workers do not shorten."""
 
     def __add__(self, other: Traffic) -> Traffic:
         return Traffic(*map(operator.add, astuple(self), astuple(other)))

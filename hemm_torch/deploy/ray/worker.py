@@ -13,11 +13,11 @@ from hemm_torch.deploy.ray.parcel import Parcel
 from hemm_torch.deploy.ray.traffic import Traffic
 
 Reference: TypeAlias = Any
-"""To a parcel in Ray's object store."""
+"""A Ray `ObjectRef` to a `Parcel` in the object store."""
 
 
 class Setup(NamedTuple):
-    """Ray leaves references in a tuple alone, so a worker fetches only what it lacks."""
+    """What every task needs. Ray does not resolve references inside a tuple, so a worker fetches only what it lacks."""
 
     model: Reference
     keys: Reference
@@ -26,7 +26,7 @@ class Setup(NamedTuple):
 
 @dataclass
 class _Cache:
-    """The latest few objects that this process has read."""
+    """Keeps the `size` objects from Ray's store that this process has used most recently."""
 
     size: int
     loads: int = 0
