@@ -54,7 +54,7 @@ class Mask(NamedTuple):
 
     keep: Any = None
     fallback: Any = None
-    """The weights of the rows that keep nothing. They add up to 1 there, and are 0 elsewhere."""
+    """The weights for rows in which every score is masked. They sum to 1 in such a row, and are 0 in the others."""
     shown: Any = None
 
 

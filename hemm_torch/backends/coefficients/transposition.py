@@ -13,7 +13,7 @@ from hemm_torch.backends.coefficients import costs
 from hemm_torch.backends.coefficients.basis import Basis, contiguous, padded
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.keys import GENERATOR, Keys, KeySpec, Kind, by_row, in_coefficients, rekeyed
-from hemm_torch.core.sparse import Floats, Indices
+from hemm_torch.core.sparse import Floats
 
 _KEYS_AT_ONCE = 128
 # One stage of a tweak, in passes. Most stages stay in the cache.
@@ -108,7 +108,7 @@ class Transposer:
         """Transposes `(limbs, N, squares, N)` in place. Row j becomes `Σ_g X^-jg · σ_g(Σ_i X^(i/g) · row[i]) / N`."""
         basis, degree = x.basis, x.basis.degree
         # By exponent, the row of a tweak that holds g, and the one that holds 1/g.
-        places = _bit_reversal(degree)
+        places = np.arange(degree).reshape([2] * (degree.bit_length() - 1)).T.ravel()  # the bit reversal
         partners = places[[pow(exponent, -1, 2 * degree) // 2 for exponent in range(1, 2 * degree, 2)]]
         _tweak(x, inverse=False)
         for exponents, key in self._automorphism_keys(keys):
@@ -163,7 +163,3 @@ def _stacked(squares: Floats, height: int) -> Floats:
     limbs, degree = squares.shape[:2]
     grid = squares.reshape(limbs, degree, height, -1, degree)
     return contiguous(grid.swapaxes(1, 2)).reshape(limbs, height * degree, -1, degree)
-
-
-def _bit_reversal(length: int) -> Indices:
-    return np.arange(length).reshape([2] * (length.bit_length() - 1)).T.ravel()

@@ -38,8 +38,9 @@ def refusing(action: str, remedy: str) -> Iterator[None]:
         raise HemmError(f"SEAL cannot {action}: {error}. {remedy}") from error
 
 
-def result_of(operation: Callable[..., None], *operands: object) -> Ciphertext:
-    result = sealapi.Ciphertext()
+def result_of(operation: Callable[..., None], *operands: object, kind: type[Any] = sealapi.Ciphertext) -> Any:
+    """Calls one of SEAL's functions, which write into their last argument, with a new object of that `kind`."""
+    result = kind()
     operation(*operands, result)
     return result
 

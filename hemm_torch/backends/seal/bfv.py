@@ -27,9 +27,7 @@ class BfvPlaintext:
 
     @cached_property
     def transformed(self) -> Any:
-        result = sealapi.Plaintext()
-        self.evaluator.transform_to_ntt(self.coefficients, self.parms_id, result)
-        return result
+        return result_of(self.evaluator.transform_to_ntt, self.coefficients, self.parms_id, kind=sealapi.Plaintext)
 
 
 class SealBfv(SealBfvCosts, SealBackend):
@@ -69,9 +67,8 @@ class SealBfv(SealBfvCosts, SealBackend):
         return sealapi.BatchEncoder(self.context)
 
     def _plaintext(self, values: Floats, limbs: int) -> Any:
-        plaintext = sealapi.Plaintext()
-        self._encoder.encode((self.parameters.whole_slots(values) % self.parameters.plain_modulus).tolist(), plaintext)
-        return plaintext
+        residues = self.parameters.whole_slots(values) % self.parameters.plain_modulus
+        return result_of(self._encoder.encode, residues.tolist(), kind=sealapi.Plaintext)
 
     def _constant(self, number: float, limbs: int) -> Any:
         return self._plaintext(np.full(self.parameters.slots, self.parameters.residue(number), np.float64), limbs)
@@ -79,8 +76,7 @@ class SealBfv(SealBfvCosts, SealBackend):
     def _decrypted(self, decryptor: Any, x: Ciphertext) -> Floats:
         if decryptor.invariant_noise_budget(x) == 0:
             raise HemmError(NOISE_BUDGET_SPENT)
-        plaintext = sealapi.Plaintext()
-        decryptor.decrypt(x, plaintext)
+        plaintext = result_of(decryptor.decrypt, x, kind=sealapi.Plaintext)
         return self.parameters.first_row(np.array(self._encoder.decode_int64(plaintext), np.int64))
 
     def _multiple(self, x: Ciphertext, weight: float) -> Ciphertext | None:

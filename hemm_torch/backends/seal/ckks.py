@@ -41,26 +41,20 @@ class SealCkks(SealBackend):
         if not np.isfinite(values).all():
             # Older versions of SEAL encode them without complaint.
             raise ValueError("some are not finite")
-        plaintext = sealapi.Plaintext()
-        self._encoder.encode(values.tolist(), self.parms_ids[limbs], 1.0, plaintext)
-        return plaintext
+        return result_of(self._encoder.encode, values.tolist(), self.parms_ids[limbs], 1.0, kind=sealapi.Plaintext)
 
     def _constant(self, number: float, limbs: int) -> Plaintext:
         if not math.isfinite(number):
             raise HemmError(f"SEAL cannot encode {number}. Weights and constants must be finite.")
         whole, primes = int(number), self.parameters.chain[:limbs]
         if whole.bit_length() + 2 < math.prod(primes).bit_length():
-            plaintext = sealapi.Plaintext()
-            self._encoder.encode(float(whole), self.parms_ids[limbs], 1.0, plaintext)
-            return plaintext
+            return result_of(self._encoder.encode, float(whole), self.parms_ids[limbs], 1.0, kind=sealapi.Plaintext)
         # The encoder refuses a number near the modulus or past it.
         residues = np.array([[whole % prime] for prime in primes], np.uint64).repeat(self.parameters.ring_degree, 1)
         return files.plaintext(self.context, self.parms_ids[limbs], residues)
 
     def _decrypted(self, decryptor: Any, x: Ciphertext) -> Floats:
-        plaintext = sealapi.Plaintext()
-        decryptor.decrypt(x, plaintext)
-        return np.array(self._encoder.decode_double(plaintext))
+        return np.array(self._encoder.decode_double(result_of(decryptor.decrypt, x, kind=sealapi.Plaintext)))
 
     def _multiple(self, x: Ciphertext, weight: float) -> Ciphertext | None:
         return next(self._plain_products([(x, self._constant(weight, x.coeff_modulus_size()))]), None)

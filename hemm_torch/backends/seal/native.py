@@ -18,7 +18,7 @@ from hemm_torch._native import Prime
 from hemm_torch.backends.native import NativeBackend, NativeKeys
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Secret
 from hemm_torch.backends.seal import files
-from hemm_torch.backends.seal.backend import SealKeys
+from hemm_torch.backends.seal.backend import SealKeys, result_of
 from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.core.counts import Counts
 from hemm_torch.core.errors import HemmError
@@ -57,17 +57,16 @@ class SealNativeBackend(NativeBackend):
 
     def keys_for(self, secret: Secret, request: KeyRequest) -> NativeKeys:
         generator = sealapi.KeyGenerator(self.seal.context, secret)
-        public, relinearization = sealapi.PublicKey(), sealapi.RelinKeys()
-        generator.create_public_key(public)
+        public = result_of(generator.create_public_key, kind=sealapi.PublicKey)
         keys = NativeKeys(self.ring.read_public_key(self._from_seal([public.data()])[0]), {})
         if limbs := request.relinearization:
-            generator.create_relin_keys(relinearization)
+            relinearization = result_of(generator.create_relin_keys, kind=sealapi.RelinKeys)
             digits = self._switch_key_from_seal(relinearization.key(2), limbs)
             keys.switching[None] = self.ring.read_switch_key(digits, None, limbs)
         # One at a time, as each of SEAL's keys spans the whole chain.
         for step, limbs in sorted(request.rotations.items()):
-            element, galois = self.seal.galois_element(step), sealapi.GaloisKeys()
-            generator.create_galois_keys([element], galois)
+            element = self.seal.galois_element(step)
+            galois = result_of(generator.create_galois_keys, [element], kind=sealapi.GaloisKeys)
             digits = self._switch_key_from_seal(galois.key(element), limbs, element)
             keys.switching[step] = self.ring.read_switch_key(digits, step, limbs)
         return keys

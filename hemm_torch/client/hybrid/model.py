@@ -17,7 +17,7 @@ from hemm_torch.client.hybrid.probes import agree, tensors_in
 from hemm_torch.client.hybrid.remote import Channel, RemoteLayer, Server
 from hemm_torch.client.hybrid.report import Report, Traffic
 from hemm_torch.client.hybrid.selection import replace_layers, select_layers
-from hemm_torch.client.hybrid.server import ServerModel, convert_layers
+from hemm_torch.client.hybrid.server import convert_layers
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.spec import Spec
 from hemm_torch.core.errors import HemmError
@@ -99,7 +99,9 @@ def hybrid(
         server_model: Any = server
         if not hasattr(server, "specs"):
             items = [example] if calibration is None else calibration_items(calibration, example)
-            server_model = _convert(client_model, selected, examples, items, options)
+            calibrations = record_calls(client_model, selected, items)
+            generates = hasattr(client_model, "generate")
+            server_model = convert_layers(selected, examples, calibrations, options, generates=generates)
         elif missing := [name for name in selected if name not in server_model.specs]:
             raise HemmError(f"The server has no layers {missing}. Name some of {list(server_model.specs)}.")
         remotes = _replace_with_remote(client_model, selected, example)
@@ -143,19 +145,6 @@ def _first_calls(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) 
             "their parents or children, or give an example that reaches them."
         )
     return {name: calls[name][0] for name in layers}
-
-
-def _convert(
-    net: nn.Module,
-    layers: Mapping[str, nn.Module],
-    examples: Mapping[str, Any],
-    items: Iterable[Any],
-    options: Mapping[str, Any],
-) -> ServerModel:
-    calibrations = record_calls(net, layers, items)
-    if idle := [name for name in layers if not calibrations[name]]:
-        raise HemmError(f"The calibration never reaches {idle}. Give inputs that do, in an iterable not yet used up.")
-    return convert_layers(layers, examples, calibrations, options, generates=hasattr(net, "generate"))
 
 
 def _replace_with_remote(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, RemoteLayer]:

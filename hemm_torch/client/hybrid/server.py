@@ -68,6 +68,8 @@ def convert_layers(
     generates: bool,
 ) -> ServerModel:
     """Converts each layer. If the net `generates` text, they are tuned for one new token in each sequence."""
+    if idle := [name for name in layers if not calibrations[name]]:
+        raise HemmError(f"The calibration never reaches {idle}. Give inputs that do, in an iterable not yet used up.")
     cache_bytes = options.get("cache_bytes", _CACHE_BYTES)
     require_number("cache_bytes", cache_bytes, 0)
     algorithms = _algorithms_by_layer(options.get("algorithm"), list(layers))

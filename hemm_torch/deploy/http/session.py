@@ -1,6 +1,7 @@
 """Sends encrypted calls to one server. It uploads keys when the server lacks them, and retries across a restart."""
 
 import hashlib
+import io
 import json
 import random
 import tempfile
@@ -9,7 +10,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import IO, Any
 
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.core.errors import HemmError
@@ -42,7 +43,8 @@ class Session:
             with self._upload_lock:
                 digest = self._digests[key_id] = self._digests.get(key_id) or self._upload(keys)
             try:
-                return self.transport.send("POST", protocol.RUN.format(digest=digest), _pieces(body), len(body), layer)
+                path = protocol.RUN.format(digest=digest)
+                return self.transport.send("POST", path, _pieces(io.BytesIO(body)), len(body), layer)
             except Refusal as refusal:
                 if refusal.status != HTTPStatus.NOT_FOUND:
                     raise
@@ -55,17 +57,12 @@ class Session:
             with tempfile.TemporaryFile() as spool:
                 files.write(keys, spool)
                 size, digest = spool.tell(), hashlib.sha256()
-
-                def pieces() -> Iterator[bytes]:
-                    spool.seek(0)
-                    return iter(partial(spool.read, _PIECE_BYTES), b"")
-
-                for piece in pieces():
+                for piece in _pieces(spool):
                     digest.update(piece)
                 if not self._has(path := protocol.KEYS.format(digest=digest.hexdigest())):
                     remedy = "Make them from its spec, or raise its max_key_store_bytes."
                     self._require_within("max_key_bytes", size, "The keys have", remedy)
-                    self.transport.send("PUT", path, pieces(), size)
+                    self.transport.send("PUT", path, _pieces(spool), size)
         except OSError as error:
             raise HemmError(f"The keys cannot be staged: {error}. Set TMPDIR to a folder with room.") from error
         return digest.hexdigest()
@@ -107,6 +104,7 @@ class Session:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def _pieces(body: bytes) -> Iterator[bytes]:
-    """Cuts a body into small pieces, because httpx copies what is left of a piece after each partial write."""
-    return (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))
+def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
+    """Reads a stream from its start in small pieces, as httpx copies the rest of a piece after each partial write."""
+    stream.seek(0)
+    return iter(partial(stream.read, _PIECE_BYTES), b"")
