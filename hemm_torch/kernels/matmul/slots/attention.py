@@ -1,11 +1,9 @@
-"""Both products of attention, with the tokens in the inner lanes, where linear layers and norms keep them.
+"""The two products of attention, with the tokens in the inner lanes, where linear layers and norms keep them.
 
-Place `(rank * heads + head) * length + token` belongs to one token of one head. For queries, keys, values and the
-context, a rank is a feature. For the scores it is a diagonal: diagonal r gives query i the key (i + r) mod length.
-So a softmax sums over ranks, and nothing around these products needs a conversion.
+A vector is an array (ranks, heads, length): place `(rank * heads + head) * length + token` belongs to one token of one
+head. For queries, keys, values and the context, each rank holds a feature. For the scores it holds a diagonal, and
+diagonal d pairs query i with key (i + d) mod length. So a softmax sums over ranks, and no operand needs a conversion.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,14 +19,14 @@ from hemm_torch.kernels.matmul.slots.blocks import PRODUCT_COST, RELINEARIZATION
 from hemm_torch.layouts.tiling import power_of_two_above
 
 _WRAPPED = np.array([0, 1])
-# Two rotations, two masks and a rescale.
+# A cyclic shift of the tokens takes two rotations, two masks and a rescale.
 _SHIFT_COST = 2.7
 
 
 @register_algorithm
 @dataclass(frozen=True, eq=False)
 class Attention(ProductAlgorithm):
-    """Any product can be read as either of the two, so both are offered."""
+    """Offers any product as both `Scores` and `Context`. `length` is the number of tokens, padded to a power of two."""
 
     length: int
     features: int
@@ -62,17 +60,17 @@ class Attention(ProductAlgorithm):
 
     @property
     def segment(self) -> int:
-        """The places of one rank."""
+        """The number of places in one rank, which holds every token of every head."""
         return self.problem.members * self.length
 
     @property
     def ranks(self) -> int:
-        """A vector repeats after this many."""
+        """The number of distinct ranks in a vector, after which its contents repeat."""
         return min(self.problem.width // self.segment, power_of_two_above(max(self.length, self.features)))
 
     @property
     def diagonals(self) -> int:
-        """How many share a vector. Rank k of vector v holds diagonal `k * gap + v`."""
+        """The number of diagonals in a vector. Rank k of vector v holds diagonal `k * gap + v`."""
         return min(self.ranks, self.length)
 
     @property
@@ -84,6 +82,8 @@ class Attention(ProductAlgorithm):
         return -(-self.features // self.ranks)
 
     def by_feature(self, *, transposed: bool = False) -> Cells:
+        """Lays out a matrix (tokens, features), or its transpose, with `ranks` features to a vector."""
+
         def rule(vector: Indices, place: Indices) -> tuple[Any, ...]:
             cell = place % self.length, vector * self.ranks + place // self.segment % self.ranks
             return *cell[:: -1 if transposed else 1], place % self.segment // self.length
@@ -91,6 +91,8 @@ class Attention(ProductAlgorithm):
         return Cells((self.feature_vectors,), rule)
 
     def by_diagonal(self) -> Cells:
+        """Lays out a matrix (queries, keys) in `gap` vectors."""
+
         def rule(vector: Indices, place: Indices) -> tuple[Any, ...]:
             key = (place + self.diagonal_at(place) + vector) % self.length
             return place % self.length, key, place % self.segment // self.length
@@ -101,17 +103,21 @@ class Attention(ProductAlgorithm):
         return place // self.segment % self.diagonals * self.gap
 
     def rotations_for(self, x: Grid, shifts: Indices) -> Grid:
-        """A shift of the tokens reads from two rotations: one for the tokens that wrap around."""
+        """Returns the two rotations (..., shifts, 2) that make up a shift. The second serves the tokens that wrap."""
         return x[..., None, None].where(shifts[:, None] >= _WRAPPED).rotated(shifts[:, None] - self.length * _WRAPPED)
 
     def shift_masks(self, x: Grid, shifts: Indices) -> Grid:
+        """Returns the masks (shifts, 2) that pick each token from one of the two `rotations_for` its shift."""
         return x.masks(
             lambda t, shift, wrapped: (t % self.length + shift) // self.length == wrapped, shifts[:, None], _WRAPPED
         )
 
 
 class Scores(Attention):
-    """Q · Kᵀ in three levels. A diagonal's shift is shared out between the keys, as baby steps, and the queries."""
+    """Computes Q · Kᵀ in three levels. Diagonal d is the sum over the features of Q[i] ⊙ K[i + d].
+
+    With d = giant + baby, the keys are shifted by `baby` and the queries by −`giant`, which is undone on the sums.
+    """
 
     @property
     def layouts(self) -> tuple[Cells, Cells, Cells]:
@@ -119,7 +125,7 @@ class Scores(Attention):
 
     @property
     def stride(self) -> int:
-        """The vectors of the result that share a shift of the queries."""
+        """The number of vectors of the result that share a shift of the queries."""
         return max(1, (1 << self.length.bit_length() // 2) // self.diagonals)
 
     @property
@@ -144,12 +150,13 @@ class Scores(Attention):
 
         room = self.problem.room // (3 * (len(giants) + len(babies)))
         products = total(map(partial_sums, runs(self.feature_vectors, room)))
-        return self._gathered(products.reshape(len(giants), self.stride, self.diagonals), giants).reshape(-1)
+        return self._sum_ranks(products.reshape(len(giants), self.stride, self.diagonals), giants).reshape(-1)
 
-    def _gathered(self, products: Grid, giants: Indices) -> Grid:
-        """Sums each product over its ranks into the rank of its diagonal, and undoes the shift of the queries.
+    def _sum_ranks(self, products: Grid, giants: Indices) -> Grid:
+        """Turns products (giants, stride, diagonals) into the vectors (giants, stride) of the result.
 
-        Rotation k of a sum takes from each product the rank that lies k past that product's own.
+        Each product is summed over its ranks into the rank of its diagonal, and shifted by its giant step. Products
+        share the rotations: masks pick from each the rank that lies k past its own, and one rotation by k moves all.
         """
         count, shifts = self.diagonals, giants[:, None, None]
         masks = products.masks(
@@ -164,14 +171,14 @@ class Scores(Attention):
         rolled = np.add.outer(np.arange(count), np.arange(count)) % count
         parts = products[giant, :, None].dot(masks[giant, wrapped][:, None, rolled])
         summed = parts.rotated_sum(np.arange(count) * self.segment)
-        # The first giant step is none, and so has no part that wraps.
+        # The first giant step is 0, so none of its tokens wrap.
         pairs = summed[np.maximum(0, 2 * np.arange(len(giants))[:, None] - 1 + _WRAPPED)].transpose(0, 2, 1)
         unshifted = pairs.where(shifts >= _WRAPPED).rotated_sum(shifts - self.length * _WRAPPED)
         return unshifted.folded(count * self.segment, self.ranks // count)
 
 
 class Context(Attention):
-    """Weights · V, in one level for the weights. The values, which wait for the softmax anyway, take three."""
+    """Computes W · V as Σ_d (diagonal d of W) ⊙ V[i + d]. W spends one level, and V, which is ready sooner, three."""
 
     @property
     def layouts(self) -> tuple[Cells, Cells, Cells]:
@@ -187,7 +194,8 @@ class Context(Attention):
         return self.length * (weights + self.feature_vectors * (values * _SHIFT_COST + PRODUCT_COST))
 
     def multiply(self, a: Grid, b: Grid) -> Grid:
-        # Once each rank of the values is shifted by its own diagonal, one shift suits every rank of a rotation.
+        # Rank k of V is first shifted by k·gap. After a further shift by s, it pairs with diagonal k·gap + s, which
+        # one rotation of a vector of W brings to rank k, for all k at once.
         starts, shifts = np.arange(self.diagonals) * self.gap, np.arange(self.length)
         skew_masks = b.masks(
             lambda t, shift, wrapped: (

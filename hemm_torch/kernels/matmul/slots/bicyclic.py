@@ -1,9 +1,17 @@
 """Algorithm 5 of Chen, Yang, Wu, Liu and Feng, "Homomorphic Matrix Operations under Bicyclic Encoding".
 
-Place t of an n × m matrix holds row t mod n and column t mod m, which for coprime sizes reaches every element.
-"""
+The bicyclic encoding (section 3.1) of an n × m matrix is d(A)[t] = A[t mod n, t mod m], which reaches every element
+if n and m are coprime. With a = d(A), b = d(B) and pairwise coprime n, m and p, the first n·p places of
 
-from __future__ import annotations
+    x = Σₖ Rot(a, k·n) ⊙ Rot(b, k·(n − r·m) mod m·p),    0 ≤ k < m,    r·m ≡ n (mod p)
+
+are d(A·B), and the others are junk. It takes m products, up to 2m − 2 rotations and one level. Our departures:
+
+- Our k is the paper's −i mod m. Its steps are the same, and A's grow with k, as baby and giant steps need.
+- The layouts hold the repeats of Step 2, and only those that Step 3 reads, so Repeat costs no rotations. They need
+  n·p + (m − 1)·max(n, p) slots. The paper's 2·max(m·n, m·p, n·p) can be too few for its repeats unless m is largest.
+- `Shifting` splits the rotations into baby and giant steps to save keys, and sums over blocks if there are several.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm, Shape
+from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm
 from hemm_torch.kernels.matmul.grids.grid import Grid
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.blocks import RELINEARIZATION_COST, Cell, Shifting, blocked_cost
@@ -20,14 +28,8 @@ from hemm_torch.kernels.matmul.slots.coprime import best_blocks, paddings
 
 
 def bicyclic_cell(place: Indices, rows: int, columns: int, length: int) -> Cell:
-    """The encoding, repeated over `length` places."""
+    """Returns the row and column at each place of an encoding that repeats up to `length`, with zeros after it."""
     return np.where(place < length, place % rows, -1), place % columns
-
-
-def right_steps(shape: Shape, terms: Indices) -> Indices:
-    """Term k rotates A by k·n, and B by the multiple of p that equals it modulo m."""
-    n, m, p = shape
-    return terms * (n * pow(p, -1, m) % m) % m * p
 
 
 def too_large(problem: Product, slots: Any) -> str | None:
@@ -40,7 +42,7 @@ def too_large(problem: Product, slots: Any) -> str | None:
 @register_algorithm
 @dataclass(frozen=True, eq=False)
 class Bicyclic(Shifting):
-    """m products of rotated operands, in one level. The layouts hold just the repeats that the rotations read."""
+    """Multiplies matrices that fit one vector each, once zeros pad their sizes to a pairwise coprime `block`."""
 
     name = "bicyclic"
 
@@ -61,10 +63,6 @@ class Bicyclic(Shifting):
         for block in best_blocks(problem, cls.slots, cls.block_cost, whole=whole):
             yield from (Bicyclic(problem, block, *schedule) for schedule in cls.schedules(block.m))
 
-    @property
-    def unit(self) -> int:
-        return self.block.n
-
     def left_cell(self, place: Indices) -> Cell:
         n, m, p = self.block
         return bicyclic_cell(place, n, m, n * (p + m - 1))
@@ -77,6 +75,14 @@ class Bicyclic(Shifting):
         n, _, p = self.block
         return bicyclic_cell(place, n, p, n * p)
 
-    def right_terms(self, b: Grid, owed: Indices) -> Grid:
-        steps = right_steps(self.block, self.numbers)
-        return b.rotated(steps[:, :1] - owed).where(self.numbers < self.terms).rotated(steps - steps[:, :1])
+    def multiply(self, a: Grid, b: Grid) -> Grid:
+        (n, m, p), k = self.block, self.numbers
+        # Step 1. Only r mod p matters, as B's steps are taken modulo m·p.
+        r = n * pow(m, -1, p) % p
+        # Step 2, Repeat, is in `left_cell` and `right_cell`.
+        # Step 3a. A multiple of n keeps each place's row of A, and moves its column by k·n mod m.
+        a_steps = k * n
+        # Step 3b. A multiple of p keeps each place's column of B, and this one moves its row by the same k·n mod m.
+        b_steps = k * (n - r * m) % (m * p)
+        # Step 3c. As n is coprime to m, each place meets every inner index once.
+        return self.sum_of_rotated_products(a, a_steps, b, b_steps)

@@ -1,4 +1,4 @@
-"""Section 5.1 of the bicyclic paper: a matrix of any size, in blocks."""
+"""Section 5.1 of the bicyclic paper: the schoolbook product of blocks, for matrices of any size."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from hemm_torch.kernels.matmul.slots.bicyclic_log import BicyclicLog
 
 @register_algorithm
 class BicyclicBlock(Bicyclic):
-    """Either algorithm, on blocks of whichever sizes suit the shape."""
+    """Offers Algorithms 5 and 6 on blocks. Unlike the paper, it rotates a block once for all products that use it."""
 
     name = "bicyclic-block"
 

@@ -1,6 +1,8 @@
-"""Algorithm 6 of the bicyclic paper: one product over n·m·p slots, then a sum of segments."""
+"""Algorithm 6 of the bicyclic paper: one product and ⌈log₂ m⌉ rotations, in one level.
 
-from __future__ import annotations
+For pairwise coprime n, m and p, place t < n·m·p of d(A) ⊙ d(B) is A[t mod n, t mod m] · B[t mod m, t mod p], so each
+scalar product occurs once. Those of one element of the result lie n·p places apart, in m segments.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +23,7 @@ from hemm_torch.layouts.tiling import power_of_two_above
 @register_algorithm
 @dataclass(frozen=True, eq=False)
 class BicyclicLog(Blocked):
-    """Zeros follow the m segments up to a power of two, so their sum needs no mask and no second level."""
+    """Needs n·p·2^⌈log₂ m⌉ slots, where the paper needs n·m·p, and in return saves the level of Segsum's mask."""
 
     name = "bicyclic-log"
 
@@ -62,12 +64,10 @@ class BicyclicLog(Blocked):
         n, _, p = self.block
         return bicyclic_cell(place, n, p, n * p)
 
-    def spread_left(self, a: Grid) -> Grid:
-        return a[..., None, None]
-
-    def spread_right(self, b: Grid) -> Grid:
-        return b[..., None, None]
-
-    def gather(self, groups: Grid) -> Grid:
+    def multiply(self, a: Grid, b: Grid) -> Grid:
         n, m, p = self.block
-        return groups[..., 0].folded(n * p, power_of_two_above(m))
+        # Step 2, Repeat, is in the layouts: p copies of a, and n of b (where the paper misprints ct.a).
+        # Step 3, Mul. Blocks along the inner dimension are summed here, so that they share one Segsum.
+        x = super().multiply(a, b)
+        # Step 4, Segsum (Algorithm 4). Zeros pad the segments to a power of two, so its Step 2b needs no mask.
+        return x.folded(n * p, power_of_two_above(m))

@@ -1,6 +1,8 @@
-"""Algorithm 8 of the bicyclic paper: the encodings of whole matrices, cut into as many ciphertexts as they need."""
+"""Algorithm 8 of the bicyclic paper: Algorithm 5 on encodings of any length, cut into segments of one vector each.
 
-from __future__ import annotations
+It takes two levels, and for each of the result's ⌈n·p / width⌉ segments m products and up to 2m rotations. As in
+`bicyclic`, our k is the paper's −j mod m, and the layouts hold the repeats, which the paper builds inside LongRot.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from hemm_torch.core.sparse import Indices
 from hemm_torch.kernels.matmul.algorithm import Cells, Product, ProductAlgorithm, Shape
 from hemm_torch.kernels.matmul.grids.grid import Grid, runs, total
 from hemm_torch.kernels.matmul.registry import register_algorithm
-from hemm_torch.kernels.matmul.slots.bicyclic import bicyclic_cell, right_steps
+from hemm_torch.kernels.matmul.slots.bicyclic import bicyclic_cell
 from hemm_torch.kernels.matmul.slots.blocks import PRODUCT_COST, UNHOISTED_COST
 from hemm_torch.kernels.matmul.slots.coprime import paddings
 
@@ -19,7 +21,7 @@ from hemm_torch.kernels.matmul.slots.coprime import paddings
 @register_algorithm
 @dataclass(frozen=True, eq=False)
 class BicyclicSegmented(ProductAlgorithm):
-    """The layouts hold the repeats, so a term's step is the same for all its segments: 2m keys at most."""
+    """Pads the sizes to the coprime `padded`. All segments of a term rotate alike, so it needs at most 2m keys."""
 
     padded: Shape
 
@@ -50,17 +52,22 @@ class BicyclicSegmented(ProductAlgorithm):
         return self.padded.m * self.layouts[2].grid[0] * per_product
 
     def multiply(self, a: Grid, b: Grid) -> Grid:
-        segments, room = self.layouts[2].grid[0], self.problem.room // 4
+        (n, m, p), segments, room = self.padded, self.layouts[2].grid[0], self.problem.room // 4
+        r = n * pow(m, -1, p) % p  # Step 2
 
-        def partial_sums(terms: Indices) -> Grid:
-            left = self._long_rotations(a, terms * self.padded.n)
-            right = self._long_rotations(b, right_steps(self.padded, terms))
-            return Grid.concatenate([left(part).dot(right(part)) for part in runs(segments, room // len(terms))])
+        def partial_sums(k: Indices) -> Grid:
+            a_k = self._long_rot(a, k * n)  # Step 3a
+            b_k = self._long_rot(b, k * (n - r * m) % (m * p))  # Step 3b
+            return Grid.concatenate([a_k(part).dot(b_k(part)) for part in runs(segments, room // len(k))])  # Step 3c
 
-        return total(map(partial_sums, runs(self.padded.m, room)))
+        # Terms and segments are taken a few at a time, to bound the memory.
+        return total(map(partial_sums, runs(m, room)))
 
-    def _long_rotations(self, x: Grid, steps: Indices) -> Callable[[Indices], Grid]:
-        """LongRot: a segment of the result is the end of one vector and the start of the next, rotated."""
+    def _long_rot(self, x: Grid, steps: Indices) -> Callable[[Indices], Grid]:
+        """LongRot (Algorithm 7). Returns a function that gives the chosen segments of x rotated, as (segments, steps).
+
+        One rule replaces the paper's cases: mask the end of one vector and the start of the next, add, and rotate once.
+        """
         skipped, within = np.divmod(steps[:, None], self.problem.width)
         is_next = np.array([0, 1])
         masks = x.masks(lambda place, step, is_next: (place < step) == is_next, within, is_next)

@@ -1,7 +1,5 @@
 """Section 5.1 of the bicyclic paper: Strassen's recursion over Algorithm 5."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,7 +14,7 @@ from hemm_torch.kernels.matmul.slots.coprime import best_blocks
 @register_algorithm
 @dataclass(frozen=True, eq=False)
 class BicyclicStrassen(Bicyclic):
-    """Halves all three sizes until a block fits a ciphertext, or one size is used up. It still takes one level."""
+    """Halves all three sizes `halvings` times, until Algorithm 5 fits a vector or a size is 1. It takes one level."""
 
     halvings: int
 
@@ -40,6 +38,7 @@ class BicyclicStrassen(Bicyclic):
 
     @cached_property
     def grid(self) -> Shape:
+        """The numbers of blocks are rounded up to multiples of 2^halvings, so that every halving is exact."""
         parts = Shape(*[2**self.halvings] * 3)
         return Shape(*(size << self.halvings for size in self.problem.shape.blocks_of(self.block).blocks_of(parts)))
 

@@ -22,7 +22,7 @@ def _coprime(n: Indices, m: Indices, p: Indices) -> Any:
 
 @lru_cache(maxsize=256)
 def paddings(shape: Shape) -> tuple[Indices, ...]:
-    """The pairwise coprime shapes a little above `shape`, as arrays of n, m and p."""
+    """Returns the pairwise coprime shapes that are a little larger than `shape`, as three arrays of n, m and p."""
     sizes = [[*range(size, size + _MOST_PADDING), power_of_two_above(size)] for size in shape]
     mesh = [array.ravel() for array in np.meshgrid(*sizes)]
     return tuple(array[_coprime(*mesh)] for array in mesh)
@@ -31,7 +31,10 @@ def paddings(shape: Shape) -> tuple[Indices, ...]:
 def best_blocks(
     problem: Product, slots: Callable[..., Any], cost: Callable[..., Any], *, whole: bool = False
 ) -> list[Shape]:
-    """A few blocks whose `slots(n, m, p)` fit, by their rough `cost(problem, grid, m)`."""
+    """Returns a few coprime blocks whose `slots(n, m, p)` fit a vector. With `whole`, each covers the whole product.
+
+    Each has the least `cost(problem, grid, m)` at one price of a vector, or among blocks that match an operand's.
+    """
     mesh = paddings(problem.shape) if whole else _blocks(problem, slots)
     n, m, p = (array[slots(*mesh) <= problem.width] for array in mesh)
     if not len(n):
@@ -48,6 +51,8 @@ def best_blocks(
 
 
 def _blocks(problem: Product, slots: Callable[..., Any]) -> list[Indices]:
+    """Returns the coprime blocks to choose from, as three arrays of n, m and p."""
+
     def candidates(size: int) -> Indices:
         padded = np.add.outer(block_sizes(size), np.arange(3)).ravel()
         powers = 2 ** np.arange(power_of_two_above(size).bit_length())

@@ -1,7 +1,5 @@
 """Algorithms 9 and 10 of the bicyclic paper, after Lu, Kawasaki and Sakuma: for a small matrix times a wide one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,10 +21,11 @@ _LARGEST_GROUP = 256
 @register_algorithm
 @dataclass(frozen=True, eq=False)
 class Replicate(ProductAlgorithm):
-    """Each element of A fills a vector, which multiplies a row of B.
+    """Computes row i of the result as Σⱼ Replicate(A[i, j]) ⊙ B[j], where Replicate fills a vector with one element.
 
-    The paper's O1 is the transposed product, which every algorithm is offered. A's elements share vectors (O2), one
-    copy serves all segments of a row (O3), and a `group` of elements is repeated before each one is (O4).
+    A lies by rows, `period` elements to a vector (the paper's O2). One replica serves all segments of a row of B (O3).
+    Replicate first fills a vector with a `group` of κ elements, and then with each of them (O4). O1, the transposed
+    product, is offered to every algorithm.
     """
 
     period: int
@@ -69,7 +68,8 @@ class Replicate(ProductAlgorithm):
         element_masks = a.masks(lambda t, i: t % group == i, np.arange(min(group, n * m)))
         columns = b.lowered(a.encrypted * ((group < period) + (group > 1))).transpose(1, 0)
 
-        def copies(elements: Indices) -> Grid:
+        def replicate(elements: Indices) -> Grid:
+            """Returns a full vector for each index i·m + j. Both stages of O4 mask, then fill by doubling."""
             x = a[elements // period]
             if group < period:
                 groups = np.arange(elements.min() // group, elements.max() // group + 1)
@@ -78,6 +78,6 @@ class Replicate(ProductAlgorithm):
             return (x * element_masks[elements % group]).folded(1, group) if group > 1 else x
 
         def product(rows: Indices) -> Grid:
-            return total(copies(rows[:, None] * m + part)[:, None].dot(columns[:, part]) for part in runs(m, room))
+            return total(replicate(rows[:, None] * m + part)[:, None].dot(columns[:, part]) for part in runs(m, room))
 
         return Grid.concatenate([product(rows) for rows in runs(n, room // m)])
