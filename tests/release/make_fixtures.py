@@ -15,7 +15,6 @@ from hemm_torch.deploy.files import to_bytes
 from tests.release.support import FIXTURES, hybrid_net
 from tests.support import HAS_OPENFHE
 
-
 CASES = {}
 
 
@@ -196,11 +195,12 @@ case("blas-rlwe-only", long_stack, algorithm="blas", rlwe_only=True)
 for _name in ("blas-shared-a", "blas-mlwe", "blas-precomputed"):
     case(_name, scaled, batches=[3], algorithm=_name)
     case(f"{_name}-rlwe-only", scaled, algorithm=_name, rlwe_only=True)
+# At a precision of 7 bits these fit the smallest ring, which is several times faster.
 for _name in ("blas-transpose", "blas-rgsw"):
-    case(_name, scaled_product, algorithm=_name)
+    case(_name, scaled_product, algorithm=_name, precision=7)
     case(f"{_name}-rlwe-only", product(9, 12, 6), algorithm=_name, rlwe_only=True)
-    case(f"{_name}-weights", scaled, algorithm=_name)
-case("blas-rgsw-gram", gram(9, 12), algorithm="blas-rgsw")
+    case(f"{_name}-weights", scaled, algorithm=_name, precision=7)
+case("blas-rgsw-gram", gram(9, 12), algorithm="blas-rgsw", precision=7)
 case("blas-mlwe-plain-left", plain_left(7, 12, 20), algorithm="blas-mlwe")
 case("blas-mlwe-weights-left", weights_on_the_left, algorithm="blas-mlwe")
 

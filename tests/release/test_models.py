@@ -11,9 +11,18 @@ from tests.release.support import FIXTURES, assert_right, hybrid_net, record_of
 from tests.support import assert_matches, needs_openfhe
 
 # These need gigabytes of memory, or many seconds to make or to use their keys.
-LONG = {"bootstrapped-native", "bootstrapped-openfhe", "blas-rgsw-rlwe-only", "blas-rgsw-weights"}
+LONG = {
+    *("bootstrapped-native", "bootstrapped-openfhe"),
+    *("blas-rgsw-rlwe-only", "blas-rgsw-weights", "blas-transpose-rlwe-only", "blas-transpose-weights"),
+}
+# These take a second or more, so by default they run only once saved again, which loads the released files too.
+SLOW = {
+    *("attention-block", "cnn", "paillier", "tenseal-ckks", "tenseal+native-ckks"),
+    *("blas-rgsw", "blas-rgsw-gram", "blas-transpose"),
+}
 needs_time = pytest.mark.skipif(
-    not os.environ.get("HEMM_LONG_TESTS"), reason="its keys are too heavy for every run; set HEMM_LONG_TESTS=1"
+    not os.environ.get("HEMM_LONG_TESTS"),
+    reason="it takes too much time or memory for every run; set HEMM_LONG_TESTS=1",
 )
 
 
@@ -73,7 +82,7 @@ def test_a_released_model_runs_and_emulates_on_plain_tensors(name):
             assert_right(each.emulate(*inputs), expected, record["tolerance"])
 
 
-@pytest.mark.parametrize("name", cases(CASES, LONG))
+@pytest.mark.parametrize("name", cases(CASES, LONG | SLOW))
 def test_a_released_model_serves_a_client_of_its_released_spec(name):
     model, spec = released(name)
     assert_serves(name, model, client_for(name, spec))
@@ -85,7 +94,7 @@ def test_a_released_model_and_its_spec_still_serve_once_saved_again(name):
     assert_serves(name, saved_again(model), client_for(name, saved_again(spec)))
 
 
-@pytest.mark.parametrize("name", ["cnn", "tenseal-bfv", "blas-rlwe-only", "blas-mlwe-rlwe-only", "elgamal-cussen"])
+@pytest.mark.parametrize("name", ["tokens", "tenseal-bfv", "blas-rlwe-only", "blas-mlwe-rlwe-only", "elgamal-cussen"])
 def test_the_public_keys_of_a_released_spec_encrypt(name):
     model, spec = released(name)
     client = hemm.Client(spec)
