@@ -10,14 +10,14 @@ from hemm_torch.client.hybrid import HybridModel, hybrid
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.explain import explain
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.compiler.plan import Plan, Step
-from hemm_torch.compiler.signature import plain
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.files import load, save
 from hemm_torch.deploy.http import RemoteModel, RemoteServer, connect, serve, serving
 from hemm_torch.kernels.matmul import Cells, ProductAlgorithm, algorithms, register_algorithm
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.plan import Plan, Step
+from hemm_torch.model.signature import plain
+from hemm_torch.model.spec import Spec
 from hemm_torch.nn.registry import register_layer
 from hemm_torch.tensor import EncryptedTensor, matmul
 

@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from unittest import mock
@@ -46,3 +47,15 @@ def mlflow_store(_mlflow_uri, tmp_path, monkeypatch):
             hemm.mlflow.autolog(disable=True)
             mlflow.set_tracking_uri(None)
             mlflow.tracking.fluent._active_experiment_id = None
+
+
+class _Verifier(logging.Handler):
+    def emit(self, record):
+        record.args[1].verify()
+
+
+# The compiler logs its IR after each pass, so every conversion in the tests has all of them verified.
+_compiler_log = logging.getLogger("hemm_torch.compiler")
+_compiler_log.addHandler(_Verifier())
+_compiler_log.setLevel(logging.DEBUG)
+_compiler_log.propagate = False

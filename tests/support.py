@@ -7,7 +7,11 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import hemm_torch as hemm
+from hemm_torch.backends.coefficients.backend import CoefficientParameters
 from hemm_torch.backends.registry import backend_type
+from hemm_torch.compiler.search import coefficients, leveled
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
+from hemm_torch.kernels.matmul.registry import registered
 
 
 def _has_openfhe():
@@ -47,3 +51,17 @@ def assert_converts(net, *inputs, tolerance=2**-10, **options):
     model, client = small(net, inputs, **options)
     assert_matches(client.decrypt(model(*client.encrypt(*inputs))), net(*(x.clone() for x in inputs)), tolerance)
     return model
+
+
+ALGORITHMS = ["blas", *registered(CoefficientKernel)]
+"""Those that run in coefficients."""
+
+
+def in_coefficients(spec):
+    return isinstance(spec.parameters, CoefficientParameters)
+
+
+def allow_coefficients_at_any_size(monkeypatch):
+    """A forced `blas` then runs on coefficients however small the product is."""
+    monkeypatch.setattr(coefficients, "LEAST_TERMS", 0)
+    monkeypatch.setattr(leveled, "_SECONDS_FOR_A_TERM", (1, 1))

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import hemm_torch as hemm
+from hemm_torch.core.implicit import ImplicitMatrix
 from hemm_torch.nn import EncSquare
 from tests.support import REAL_BACKENDS, assert_converts, assert_matches, general_client, small
 
@@ -186,7 +187,7 @@ def test_any_kind_of_tensor(backend_name):
 
 def test_repeated_passes_keep_nothing(backend_name):
     model, client = small(mlp(), torch.randn(1, 6), backend=backend_name)
-    cache = model._executor.cache
+    cache = model._compiled.cache
 
     def one_pass():
         x = client.encrypt(torch.zeros(1, 6))
@@ -270,3 +271,26 @@ def test_unsafe_spec(options, reason):
     with pytest.raises(hemm.HemmError, match=reason):
         hemm.Client(depth=1, bound=1, **options)
     assert hemm.Client(model.spec, insecure=True).spec == model.spec
+
+
+def test_a_convolution_with_many_outputs():
+    layer, x = nn.Conv2d(3, 32, 3, padding=1), torch.randn(1, 3, 32, 32)
+    model = hemm.convert(layer, x)
+    client = hemm.Client(model.spec)
+    assert_matches(client.decrypt(model(client.encrypt(x))), layer(x))
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"), [(nn.Linear(300, 300), (300,)), (nn.Conv2d(8, 8, 3, padding=1), (8, 8, 8))]
+)
+def test_a_layer_is_never_written_out(layer, shape, monkeypatch):
+    monkeypatch.setattr(ImplicitMatrix, "written_out", lambda _: pytest.fail("its entries were listed"))
+    net, x = nn.Sequential(layer, nn.SiLU()), torch.randn(99, *shape)
+    model, client = small(net, x[:1], calibration=x)
+    assert_matches(client.decrypt(model(client.encrypt(x[:1]))), net(x[:1]), 0.02)
+
+
+@pytest.mark.parametrize("size", [1, 3, 600])
+def test_a_vector_as_a_column(size, backend_name):
+    x, options = torch.randn(size), {"backend": backend_name, "calibration": 2 * torch.randn(999)}
+    assert_converts(lambda v: v.reshape(-1, 1).sigmoid(), x, tolerance=0.02, **options)

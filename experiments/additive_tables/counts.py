@@ -10,9 +10,9 @@ from statistics import fmean, stdev
 from experiments.additive_tables.jobs import ALGORITHMS, random_matrix
 from experiments.paper_tables.published import Row, published
 from hemm_torch.core.sparse import Matrix
-from hemm_torch.kernels.matmul.additive.choice import choose_additive
 from hemm_torch.kernels.matmul.additive.cussen import Compression, compressions
-from hemm_torch.kernels.matmul.algorithm import WholeMap
+from hemm_torch.kernels.matmul.registry import registered
+from hemm_torch.layouts.tiling import Tiling
 
 PUBLISHED_ROUNDS = 4
 SAMPLES = 200
@@ -56,10 +56,10 @@ def point_operations(largest: int) -> Iterator[Row]:
     for row in published("matrices", __file__):
         bits, n = int(row["bits"]), int(row["n"])
         if n <= largest:
-            problem = WholeMap(Matrix.from_dense(random_matrix(n, n, bits).double().numpy()), n)
+            weights, tiling = Matrix.from_dense(random_matrix(n, n, bits).double().numpy()), Tiling(1, 1, n)
             cells = {"Bits": str(bits), "n": str(n)}
             for method, name in ALGORITHMS.items():
-                algorithm = choose_additive(problem, name)
+                algorithm = registered()[name](tiling, tiling, weights, n)
                 points = 2 * algorithm.runs * algorithm.circuit.operations  # a ciphertext has two
                 cells[name] = f"{points:,} ({int(row[f'{method}_points']):,})"
             yield cells

@@ -7,29 +7,37 @@ import torch
 
 from experiments.bootstrap_benchmark.workload import RING_DEGREE, SLOTS, measure_into
 from experiments.measurement import Pipeline
+from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Evaluator
 from hemm_torch.backends.registry import open_backend
 from hemm_torch.core.parameters import MODULUS_LIMITS
-from hemm_torch.kernels.bootstrap.method import Wish
+from hemm_torch.ir.cipher import Context
+from hemm_torch.kernels.bootstrap.method import BootstrapRequest
 from hemm_torch.kernels.bootstrap.registry import METHODS
+from hemm_torch.kernels.cost import needed_keys, works_of
+from hemm_torch.runtime.executor import execute
 
 _SCALE_BITS = 40
 
 
 def prepare(name: str, levels: int) -> Pipeline:
     start, method = perf_counter(), METHODS[name]
-    parameters = method.design(Wish(RING_DEGREE, MODULUS_LIMITS[128][RING_DEGREE], SLOTS, levels, _SCALE_BITS, 0))
+    parameters = method.design(
+        BootstrapRequest(RING_DEGREE, MODULUS_LIMITS[128][RING_DEGREE], SLOTS, levels, _SCALE_BITS, 0)
+    )
     if parameters is None or parameters.security != 128:
         sys.exit(f"no secure parameters of {name} leave {levels} levels")
     bootstrapper, backend = method(parameters), open_backend(name, parameters)
-    secret, keys = backend.generate_keys(bootstrapper.keys)
-    evaluator = Evaluator(backend, keys, bootstrapper.keys)
+    program = bootstrapper.program(1)
+    request = needed_keys(parameters, works_of(program, backend))
+    secret, keys = backend.generate_keys(request)
+    evaluator, constants = Evaluator(backend, keys, request), Constants()
     return Pipeline(
         encrypt=lambda slots: evaluator.encrypt(slots.numpy(), bootstrapper.entry_level(1.0)),
-        serve=lambda x: bootstrapper.run(evaluator, x, 1.0),
+        serve=lambda x: execute(program, Context(evaluator, constants), [x])[0],
         decrypt=lambda y: torch.from_numpy(backend.decrypt(secret, y.items, parameters.scales[y.level])),
         setup_seconds=perf_counter() - start,
-        key_bytes=lambda: backend.key_size(bootstrapper.keys),
+        key_bytes=lambda: backend.key_size(request),
     )
 
 

@@ -12,7 +12,7 @@ import torch
 
 from hemm_torch.approx.series import Series
 from hemm_torch.approx.sign import GAPS, CompositeRelu
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 Degree: TypeAlias = int | tuple[int, ...]
 """The degree of one Chebyshev series, or the degree of each stage of a composite ReLU."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats
 
 _OVERSAMPLING = 8
 _VALUES_IN_CACHE = 2**16

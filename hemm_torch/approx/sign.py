@@ -4,8 +4,6 @@ A single series errs by 0.32 / degree, so each further bit takes a level and hal
 takes a level and about two products.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,7 +12,7 @@ import torch
 from numpy.polynomial import chebyshev
 
 from hemm_torch.approx.series import Series
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats
 
 GAPS: dict[tuple[int, ...], float] = {
     (13, 15, 15): 2**-8.1,

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import MAX_DEGREE, Activation, power_of
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 Range: TypeAlias = tuple[float, float]
 Stages: TypeAlias = tuple[Activation, ...]

@@ -2,10 +2,13 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+from weakref import ref
 
 from hemm_torch.backends.protocol import Backend, Plaintext
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, Parameters
+
+_T = TypeVar("_T")
 
 
 def plaintext_bytes(parameters: Parameters, limbs: int) -> int:
@@ -15,17 +18,19 @@ def plaintext_bytes(parameters: Parameters, limbs: int) -> int:
 class PlaintextCache:
     """Keeps what comes first and never evicts: a model reads its weights in a cycle, which defeats any eviction."""
 
-    def __init__(self, budget: int = 0) -> None:
+    def __init__(self, budget: float = 0) -> None:
         self.budget = budget
         self._used = 0
         self._entries: dict[Hashable, list[Plaintext]] = {}
-        self._lock = threading.Lock()
+        self._derived: dict[Hashable, tuple[Hashable, Any]] = {}
+        self._by_client: dict[tuple[ref[object], Hashable], tuple[Any, int]] = {}
+        self._lock = threading.RLock()
 
-    def __reduce__(self) -> tuple[type, tuple[int]]:
+    def __reduce__(self) -> tuple[type, tuple[float]]:
         return PlaintextCache, (self.budget,)
 
     def encode(self, backend: Backend, owner: Hashable, level: int, slots: Callable[[], Floats]) -> list[Plaintext]:
-        """The plaintexts of `slots()` at the scale of `level`. They do not depend on any key."""
+        """Returns the plaintexts of `slots()` at the scale of `level`. They do not depend on any key."""
         parameters, key = backend.parameters, (backend.name, owner, level)
         if key in self._entries:
             return self._entries[key]
@@ -37,3 +42,20 @@ class PlaintextCache:
                 self._entries[key] = plaintexts
                 self._used += size
         return plaintexts
+
+    def derived(self, owner: Hashable, version: Hashable, compute: Callable[[], _T]) -> _T:
+        """Returns what an operation cannot run without. It is kept outside the budget, in its latest version."""
+        if (entry := self._derived.get(owner)) is None or entry[0] != version:
+            entry = self._derived[owner] = version, compute()
+        return cast(_T, entry[1])
+
+    def for_client(self, keys: object, owner: Hashable, compute: Callable[[], tuple[_T, int]]) -> _T:
+        """Returns what `compute` makes, with its bytes, from a client's keys. The earliest clients give way to it."""
+        # Clients go by their keys themselves, as a file of keys may claim another client's id.
+        with self._lock:
+            held = self._by_client = {key: entry for key, entry in self._by_client.items() if key[0]() is not None}
+            entry = held.pop((ref(keys), owner), None) or compute()
+            while held and entry[1] + sum(size for _, size in held.values()) > self.budget:
+                del held[next(iter(held))]
+            held[ref(keys), owner] = entry
+            return cast(_T, entry[0])

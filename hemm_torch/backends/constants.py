@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from hemm_torch.backends.cache import PlaintextCache
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import Ciphertext, Plaintext
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats
+
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False, repr=False)
-class Vault:
+class EncryptedWeights:
     """A model's weights under one client's public key. Until it is sealed, it encrypts those that it is asked for."""
 
     evaluator: Evaluator
@@ -38,26 +40,30 @@ class Constants:
     """The constants of one operation, by names that are the same on every run. By default nothing is kept."""
 
     cache: PlaintextCache = field(default_factory=PlaintextCache)
-    vault: Vault | None = None
+    encrypted_weights: EncryptedWeights | None = None
     scope: tuple[Hashable, ...] = ()
 
     @property
     def encrypted(self) -> bool:
-        return self.vault is not None
+        return self.encrypted_weights is not None
 
     @property
     def public(self) -> Constants:
-        """For masks and the like, which follow from the shapes and so stay in the clear."""
-        return replace(self, vault=None)
+        """The constants for masks and the like, which follow from the shapes and so stay in the clear."""
+        return replace(self, encrypted_weights=None)
 
     def within(self, name: Hashable) -> Constants:
         return replace(self, scope=(*self.scope, name))
 
     def get(self, evaluator: Evaluator, level: int, slots: Callable[[], Floats]) -> list[Plaintext | Ciphertext]:
-        """One for each row of `slots()`, at `level`."""
-        if self.vault is not None:
-            return self.vault.get((self.scope, level), level, slots)
+        """Returns a plaintext or a ciphertext at `level` for each row of `slots()`."""
+        if self.encrypted_weights is not None:
+            return self.encrypted_weights.get((self.scope, level), level, slots)
         return self.cache.encode(evaluator.backend, self.scope, level, slots)
+
+    def derived(self, compute: Callable[[], _T], version: Hashable = None) -> _T:
+        """Returns `compute()`, which is kept for the next call that asks for the same version."""
+        return self.cache.derived(self.scope, version, compute)
 
     def add(self, evaluator: Evaluator, pairs: Sequence[tuple[Ciphertext, Any]]) -> list[Ciphertext]:
         """Adds to each ciphertext something that `get` gave."""

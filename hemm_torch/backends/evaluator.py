@@ -10,12 +10,11 @@ from functools import reduce
 
 import numpy as np
 
+from hemm_torch.backends.additive.backend import AdditiveBackend, rounded
 from hemm_torch.backends.protocol import Backend, Ciphertext, KeyMaterial, KeyRequest
 from hemm_torch.backends.registry import open_backend
 from hemm_torch.backends.rotations import Rotator
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats, Matrix
+from hemm_torch.core import Floats, HemmError, Matrix, Parameters
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,8 @@ class Evaluator:
         return self.backend.parameters
 
     def __reduce__(self) -> tuple[Callable[..., Evaluator], tuple[object, ...]]:
-        return _restore, (
-            self.backend.name,
-            self.parameters,
-            list(self.backend.write_keys(self.keys)),
-            self.request,
-            self.key_id,
-        )
+        parts = list(self.backend.write_keys(self.keys))
+        return _restore, (self.backend.name, self.parameters, parts, self.request, self.key_id)
 
     def __deepcopy__(self, memo: object) -> Evaluator:
         return self
@@ -76,7 +70,7 @@ class Evaluator:
             )
 
     def level_after(self, level: int, depth: int) -> int:
-        """The level that is left when `depth` more are spent."""
+        """Returns the level that is left when `depth` more are spent."""
         if depth > level:
             available = self.parameters.depth
             needed = available - level + depth
@@ -90,12 +84,12 @@ class Evaluator:
         return Rotator(self.backend, self.keys, self.request, self.parameters.limbs(level))
 
     def encrypt(self, slots: Floats, level: int) -> Ciphertexts:
-        """With the public key."""
+        """Encrypts `(ciphertexts, slots)` values with the public key."""
         scale, limbs = self.parameters.scales[level], self.parameters.limbs(level)
         return Ciphertexts(self.backend.encrypt_public(self.keys, slots, scale, limbs), level)
 
     def write(self, x: Ciphertexts) -> Ciphertexts:
-        """With bytes in place of the items."""
+        """Returns the same ciphertexts with their serialized bytes as the items."""
         return Ciphertexts(self.backend.write_ciphertexts(x.items), x.level)
 
     def read(self, written: Ciphertexts) -> Ciphertexts:
@@ -114,10 +108,12 @@ class Evaluator:
         if not np.any(scalars):
             return x
         wholes = np.broadcast_to(np.rint(scalars * self.parameters.scales[x.level]), len(x.items))
+        if isinstance(self.backend, AdditiveBackend):
+            return Ciphertexts(self.backend.shift(self.keys, x.items, rounded(wholes)), x.level)
         return Ciphertexts(self.backend.add_scalar(list(zip(x.items, wholes.tolist(), strict=True))), x.level)
 
     def weighted_sum(self, terms: Sequence[tuple[Ciphertexts, float]], level: int) -> Ciphertexts:
-        """`Σ factor · x` at `level`. A term that is at that level already needs a whole factor."""
+        """Computes `Σ factor · x` at `level`. A term that is at that level already needs a whole factor."""
         parts = [x for x, factor in terms if x.level == level and factor == 1]
         if level_terms := [(x, factor) for x, factor in terms if x.level == level and factor != 1]:
             parts.append(Ciphertexts(self._combine(level_terms, level), level))
@@ -133,7 +129,7 @@ class Evaluator:
         return self.weighted_sum([(x, 1.0)], level)
 
     def multiply(self, pairs: Sequence[tuple[Ciphertexts, Ciphertexts]]) -> Ciphertexts:
-        """`Σ x · y`, with one relinearization for each ciphertext."""
+        """Computes `Σ x · y`, with one relinearization for each ciphertext."""
         level = min(operand.level for pair in pairs for operand in pair)
         result_level = self.level_after(level, 1)
         self.require_relinearization(level)

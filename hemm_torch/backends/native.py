@@ -4,17 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from hemm_torch._native import Bootstrapping, Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey
+from hemm_torch._native import Bootstrapping, Ciphertext, Diagonal, Plaintext, PublicKey, Ring, SecretKey, SwitchKey
 from hemm_torch.backends.native_costs import NativeCosts
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.core.parameters import BootstrapParameters, Parameters
-from hemm_torch.core.sparse import Floats, Matrix
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import BootstrapParameters, Floats, Matrix, Parameters, Traits
 
 
 @dataclass(frozen=True)
@@ -118,6 +117,21 @@ class NativeBackend(NativeCosts):
 
     def rotate_sum(self, keys: NativeKeys, sums: Sequence[Sequence[tuple[Ciphertext, int]]]) -> list[Ciphertext]:
         return self.ring.rotate_sum([[(x, keys.switching[step]) for x, step in terms] for terms in sums])
+
+    def encode_diagonals(self, periods: NDArray[np.complex128], scale: float, limbs: int) -> list[Diagonal]:
+        return self.bootstrapping.encode(periods, scale, limbs)
+
+    def transform(
+        self, keys: NativeKeys, x: Ciphertext, babies: Sequence[int], unmoved: Any, arms: Sequence[tuple[int, Any]]
+    ) -> Ciphertext:
+        keyed = [(keys.switching[step], groups) for step, groups in arms]
+        return self.bootstrapping.transform(x, [keys.switching[step] for step in babies], unmoved, keyed)
+
+    def raise_modulus(self, keys: NativeKeys, x: Ciphertext, divisor: int) -> Ciphertext:
+        return self.bootstrapping.raise_modulus(x, keys.raising[0], keys.raising[1], divisor)
+
+    def imaginary_unit(self, limbs: int) -> Plaintext:
+        return self.bootstrapping.imaginary_unit(limbs)
 
     def write_secret(self, secret: SecretKey) -> bytes:
         return self.ring.write_secret_key(secret)

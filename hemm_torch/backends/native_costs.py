@@ -1,8 +1,7 @@
 """The time and size model of the native kernels."""
 
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.parameters import BootstrapParameters, Parameters
+from hemm_torch.core import BootstrapParameters, Counts, Parameters
 
 # Seconds for one residue on two AVX2 cores.
 _NTT_STAGE = 0.16e-9

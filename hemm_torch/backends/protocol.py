@@ -11,11 +11,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import BootstrapParameters, Parameters
-from hemm_torch.core.sparse import Floats, Matrix
-from hemm_torch.core.traits import Traits
+import numpy as np
+from numpy.typing import NDArray
+
+from hemm_torch.core import BootstrapParameters, Counts, Floats, HemmError, Matrix, Parameters, Traits
 
 # Each backend has types of its own, which no other code looks into.
 Ciphertext: TypeAlias = Any
@@ -122,3 +121,29 @@ class Backend(Protocol):
         """In parts, which are made and read one at a time where the backend can."""
 
     def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> KeyMaterial: ...
+
+
+class BootstrappingBackend(Backend, Protocol):
+    """What a backend adds to the protocol so that the steps of `kernels.bootstrap` run on it."""
+
+    def encode_diagonals(self, periods: NDArray[np.complex128], scale: float, limbs: int) -> list[Plaintext]:
+        """Encodes one period of complex slots for each row, over the special primes too."""
+
+    def transform(
+        self,
+        keys: KeyMaterial,
+        x: Ciphertext,
+        babies: Sequence[int],
+        unmoved: Sequence[tuple[int, Plaintext]],
+        arms: Sequence[tuple[int, Sequence[Sequence[tuple[int, Plaintext]]]]],
+    ) -> Ciphertext:
+        """Sums diagonals times baby steps with double hoisting, and rescales. Baby step number 0 does not rotate.
+
+        An arm is a step, and the groups that are rotated by it once, twice and so on.
+        """
+
+    def raise_modulus(self, keys: KeyMaterial, x: Ciphertext, divisor: int) -> Ciphertext:
+        """Lifts a ciphertext of one prime to all primes, under a sparse secret, and divides it by `divisor`."""
+
+    def imaginary_unit(self, limbs: int) -> Plaintext:
+        """Returns the plaintext that multiplies every slot by i, and needs no rescale."""

@@ -17,8 +17,7 @@ from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.backends.simulate_exact import BfvSimulator, BgvSimulator
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
+from hemm_torch.core import HemmError, Parameters
 
 _Kind = TypeVar("_Kind", bound=type[Backend])
 

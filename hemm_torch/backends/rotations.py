@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hemm_torch.backends.protocol import Backend, Ciphertext, KeyMaterial, KeyRequest
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import Counts, HemmError
 
 
 def power_of_two_steps(slots: int) -> set[int]:

@@ -15,12 +15,7 @@ import numpy as np
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.native_costs import NativeCosts
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.core import noise
-from hemm_torch.core.counts import Counts, combination_counts
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats, Matrix
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import Counts, Floats, HemmError, Matrix, Parameters, Traits, combination_counts, noise
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,7 @@ from hemm_torch.backends.openfhe.exact import OpenFheBgv
 from hemm_torch.backends.seal.bfv import SealBfv
 from hemm_torch.backends.seal.costs import SealBfvCosts
 from hemm_torch.backends.simulate import Simulator, Slots
-from hemm_torch.core.exact import ExactParameters
-from hemm_torch.core.sparse import Floats
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import ExactParameters, Floats, Traits
 
 
 class ExactSimulator(Simulator):

@@ -15,19 +15,16 @@ from hemm_torch.backends.registry import backend_type, client_backend, open_back
 from hemm_torch.backends.rotations import power_of_two_steps
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.client.public_keys import PUBLIC_KEYS, Encryptor, PublicKeys
-from hemm_torch.compiler.memory import require_room_for_keys
-from hemm_torch.compiler.moduli import general_parameters
 from hemm_torch.compiler.options import require_number
-from hemm_torch.compiler.ranges import Interval
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.observation import observed
+from hemm_torch.compiler.parameters.moduli import general_parameters
+from hemm_torch.core import Floats, HemmError, Interval, observed
 from hemm_torch.core.parameters import check_security_level
-from hemm_torch.core.sparse import Floats
 from hemm_torch.formats.container import require
 from hemm_torch.formats.disk import FilePath, created, opened
 from hemm_torch.formats.document import Writer
-from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as
+from hemm_torch.model.memory import require_room_for_keys
+from hemm_torch.model.spec import Spec
+from hemm_torch.tensor import EncryptedTensor, decrypted_as
 from hemm_torch.tensor.matrix_store import MatrixStore
 
 _BOUNDS = Interval(1e-7, 1e12)
@@ -90,14 +87,14 @@ class Client:
 
     def save_secret(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Writes the secret key, with the public ones, to a file that only its owner can read. It has no password."""
-        document = PUBLIC_KEYS.write(self.public_keys, writer := Writer())
+        document = PUBLIC_KEYS.write(self.public_keys, writer := Writer("secret"))
         writer.lists.append([self.public_keys.evaluator.backend.write_secret(self._secret)])
         with created(path, secret=True, overwrite=overwrite) as stream:
-            writer.write(stream, "secret", document)
+            writer.write(stream, document)
 
     @classmethod
     def load_secret(cls, path: FilePath) -> "Client":
-        """The client that `save_secret` wrote. Its tensors, and the public keys that a server has, stay good."""
+        """Returns the client that `save_secret` wrote. Its tensors, and the public keys on a server, stay good."""
         client = object.__new__(cls)
         with opened(path, ["secret"]) as reader:
             client.public_keys = PUBLIC_KEYS.read(reader.document, reader)
@@ -107,7 +104,7 @@ class Client:
         return client
 
     def _with_spec(self, spec: Spec) -> "Client":
-        """A client with these same keys for another model, whose needs they cover."""
+        """Returns a client with these same keys for another model, whose needs they cover."""
         other = object.__new__(Client)
         vars(other).update(vars(self), public_keys=replace(self.public_keys, spec=spec))
         return other

@@ -1,25 +1,21 @@
 """Where a model loses accuracy: to its polynomials or to noise, layer by layer."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
+from hemm_torch.backends.additive.parameters import AdditiveParameters
 from hemm_torch.client.client import Client
-from hemm_torch.client.hybrid.probes import tensors_in
-from hemm_torch.compiler.additive.executor import AdditiveExecutor
-from hemm_torch.compiler.executor import Executor
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.compiler.plan import table
-from hemm_torch.compiler.program import Program, SeriesOperation
-from hemm_torch.compiler.reference import values_of
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats
-from hemm_torch.tensor.encrypted import EncryptedTensor
-
-# The input of a polynomial may lie this share of its radius outside the range, to no harm.
-_ROOM = 1e-4
+from hemm_torch.core import Floats, HemmError, table
+from hemm_torch.ir.cipher import Operation, Program
+from hemm_torch.kernels.polynomial import EvaluateSeries
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.runtime.emulator import evaluate
+from hemm_torch.tensor import EncryptedTensor, View
 
 
 @dataclass(frozen=True)
@@ -30,11 +26,11 @@ class LayerError:
     largest: float
     """The largest magnitude that PyTorch gives."""
     approximation: float
-    """Between the approximated model and PyTorch."""
+    """The error between the approximated model and PyTorch."""
     noise: float
-    """Between the encrypted run and the approximated model."""
+    """The error between the encrypted run and the approximated model."""
     total: float
-    """Between the encrypted run and PyTorch."""
+    """The error between the encrypted run and PyTorch."""
     in_range: bool
     """Whether the inputs of its polynomials stayed in their ranges."""
 
@@ -46,7 +42,7 @@ class LayerError:
 @dataclass(frozen=True, repr=False)
 class ErrorReport:
     layers: list[LayerError]
-    """In the order that they finish."""
+    """The layers, in the order that they finish."""
 
     def __getitem__(self, name: str) -> LayerError:
         return {layer.name: layer for layer in self.layers}[name]
@@ -63,61 +59,60 @@ def error_report(model: EncryptedModel, client: Client, /, *args: Any, **kwargs:
     """
     if not isinstance(model, EncryptedModel) or not isinstance(client, Client):
         raise HemmError("error_report takes a converted model, then its client, then plain inputs.")
-    executor = model._executor
-    if isinstance(executor, AdditiveExecutor):
+    compiled, layers = model._compiled, []
+    if isinstance(compiled.spec.parameters, AdditiveParameters):
         raise HemmError("An additive scheme has no noise or polynomials. Its only error is model.plan.quantization.")
-    if not isinstance(executor, Executor):
-        return _of_one_product(model, model(*args, **kwargs), client.decrypt(model(client.encrypt(*args, **kwargs))))
-    program, inputs = executor.decisions.packings[0].program, executor.graph_inputs(model._bind(args, kwargs))
-    exact, approximated = (list(values_of(program, inputs, exact=choice)) for choice in (True, False))
-    handed_on, errors = _handed_on(program), {}
+    inputs = compiled.plain_inputs(model._bind(args, kwargs))
+    program, outside = compiled.programs[compiled.spec.packing_for(len(inputs[0]))], set()
 
-    def compare(value: int, result: EncryptedTensor) -> None:
-        if value in handed_on:
-            rows = client.decrypt(result).numpy()
-            pairs = ((approximated[value], exact[value]), (rows, approximated[value]), (rows, exact[value]))
-            errors[value] = [_largest(x - y) for x, y in pairs]
+    def approximately(operation: Operation, values: Sequence[Floats]) -> Floats:
+        try:
+            operation.require_range(values)
+        except HemmError:
+            outside.add(operation.name)
+        return operation.evaluate(values)
+
+    exact, approximated = (evaluate(program, inputs, compute, keeps_all=True) for compute in (_exactly, approximately))
+    handed_on, decrypted = _handed_on(program), defaultdict(list)
+
+    def watch(operation: Operation, rows: View) -> None:
+        if operation.result.number in handed_on:
+            decrypted[operation.result.number].append(client.decrypt(EncryptedTensor(rows, torch.float64)).numpy())
+
+    def figures(number: int) -> list[float]:
+        unit = program.values[number].type.unit
+        x, y, z = exact[number] * unit, approximated[number] * unit, np.concatenate(decrypted[number])
+        return [_largest(values) for values in (x, y - x, z - y, z - x)]
 
     with np.errstate(all="ignore"):
-        executor.run(model._bind((client.encrypt(*args, **kwargs),), {}), None, compare)
-
-    outside, layers = _outside_their_ranges(program, approximated), []
+        compiled.run(model._bind((client.encrypt(*args, **kwargs),), {}), watch=watch)
+        by_value = {number: figures(number) for number in handed_on}
     for name in reversed(dict.fromkeys(reversed(handed_on.values()))):
-        values = [value for value, owner in handed_on.items() if owner == name]
-        largest = max(_largest(exact[value]) for value in values)
+        largest, *errors = np.max([by_value[x] for x, owner in handed_on.items() if owner == name], axis=0).tolist()
         # The digits of the noise could reveal the secret key.
-        approximation, noise, total = (
-            float(f"{error / (largest or 1):.1e}") for error in np.max([errors[value] for value in values], axis=0)
-        )
+        approximation, noise, total = (float(f"{error / (largest or 1):.1e}") for error in errors)
         layers.append(LayerError(name, largest, approximation, noise, total, name not in outside))
     return ErrorReport(layers)
-
-
-def _of_one_product(model: EncryptedModel, exact: Any, decrypted: Any) -> ErrorReport:
-    pairs = [
-        (x.double().numpy(), y.double().numpy()) for x, y in zip(*map(tensors_in, (exact, decrypted)), strict=True)
-    ]
-    largest = max(_largest(x) for x, _ in pairs)
-    noise = float(f"{max(_largest(x - y) for x, y in pairs) / (largest or 1):.1e}")
-    return ErrorReport([LayerError(model.plan.steps[0].name, largest, 0.0, noise, noise, True)])
 
 
 def _largest(values: Floats) -> float:
     return float(np.where(np.isnan(values), np.inf, np.abs(values)).max())
 
 
+def _exactly(operation: Operation, values: Sequence[Floats]) -> Floats:
+    if not isinstance(operation, EvaluateSeries):
+        return operation.evaluate(values)
+    if operation.function is None:
+        raise HemmError(
+            "A loaded model has only its polynomials, not the functions that they stand for. Use the model that "
+            "hemm.convert returned."
+        )
+    return operation.evaluate(values, operation.function)
+
+
 def _handed_on(program: Program) -> dict[int, str]:
-    """The values that another layer reads, or that are outputs, each with the name of its layer."""
-    names = dict(enumerate((operation.names[0] for operation in program.operations), len(program.input_features)))
-    read = {x for operation in program.operations for x in operation.sources if names.get(x) != operation.names[0]}
-    return {value: name for value, name in names.items() if value in read or value in program.outputs}
-
-
-def _outside_their_ranges(program: Program, values: Sequence[Floats]) -> set[str]:
-    return {
-        operation.names[0]
-        for operation in program.operations
-        if isinstance(operation, SeriesOperation) and not operation.exact
-        for series in [operation.series.series]
-        if _largest(values[operation.sources[0]] - series.centre) > (1 + _ROOM) * series.radius
-    }
+    """Returns the values that another layer reads, or that are outputs, each with the name of its layer."""
+    names = {operation.result.number: operation.name for operation in program.operations}
+    read = {x.number for each in program.operations for x in each.sources if names.get(x.number) != each.name}
+    read |= {x.number for x in program.outputs}
+    return {number: name for number, name in names.items() if number in read}

@@ -12,25 +12,21 @@ from hemm_torch.backends.coefficients.formats import Format
 from hemm_torch.backends.coefficients.keys import KeySpec, Kind
 from hemm_torch.backends.coefficients.secret import encrypt_publicly
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.compiler.admission import keys_serve
-from hemm_torch.compiler.arrangement import common_batch
-from hemm_torch.compiler.ranges import Interval
-from hemm_torch.compiler.signature import Key, as_tensor, describe
-from hemm_torch.compiler.spec import Origin, ProductSpec, Spec
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.observation import observed
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, HemmError, Interval, observed
 from hemm_torch.formats.codec import AS_IT_IS, Codec, fields
 from hemm_torch.formats.container import require
 from hemm_torch.formats.document import Reader, Writer
-from hemm_torch.formats.keys import read_keys, write_keys
-from hemm_torch.formats.specs import SPEC
+from hemm_torch.formats.v1.keys import read_keys, write_keys
+from hemm_torch.formats.v1.specs import SPEC
 from hemm_torch.layouts.tiling import Tiling
-from hemm_torch.tensor.ciphertext_store import CiphertextStore, fresh_rows
-from hemm_torch.tensor.encrypted import EncryptedTensor
-from hemm_torch.tensor.matrix_store import MatrixStore
-from hemm_torch.tensor.store import Rows
-from hemm_torch.tensor.view import View
+from hemm_torch.model.admission import keys_serve
+from hemm_torch.model.arrangement import common_batch
+from hemm_torch.model.memory import require_room_for_rows
+from hemm_torch.model.signature import Key, as_tensor, describe
+from hemm_torch.model.spec import Origin, Spec
+from hemm_torch.tensor import EncryptedTensor, View
+from hemm_torch.tensor.ciphertext_store import fresh_rows
+from hemm_torch.tensor.matrix_store import rows_view
 
 # A value at the bound must decrypt in spite of its noise.
 _NOISE_ROOM = 1.01
@@ -50,7 +46,7 @@ class PublicKeys:
 
     @observed("encrypt")
     def encrypt(self, *args: Any, **kwargs: Any) -> Any:
-        """Like `Client.encrypt`, with the public key. The ciphertexts are twice as large."""
+        """Does what `Client.encrypt` does, with the public key. The ciphertexts are twice as large."""
         return Encryptor(self, self.evaluator.encrypt, self._encrypt_matrix)(*args, **kwargs)
 
     def _encrypt_matrix(self, form: Format, matrix: Floats) -> Ciphertext:
@@ -91,37 +87,32 @@ class Encryptor:
         Interval(-bound, bound).require(what, rows, "Make a client with a larger bound.")
         parameters = self.keys.spec.parameters
         tiling = Tiling(parameters.slots, fresh_rows(len(rows), parameters.slots).lanes, rows.shape[1])
-        store = replace(self._store(rows, tiling, parameters.depth, 1.0, bound), general=True)
-        return EncryptedTensor(View(store, torch.arange(tensor.numel()).reshape(tensor.shape)), _real_dtype(tensor))
+        x = self._in_slots(rows, tiling, parameters.depth)
+        store: Any = rows_view(self.keys.evaluator, x, tiling, len(rows), 1.0, bound * _NOISE_ROOM).store
+        index = torch.arange(tensor.numel()).reshape(tensor.shape)
+        return EncryptedTensor(View(replace(store, general=True), index), _real_dtype(tensor))
 
     def _for_model(self, key: Key, tensor: torch.Tensor) -> EncryptedTensor:
         spec = self.keys.spec
-        wanted = spec.inputs[key]
-        rows = spec.rows(key, tensor)
-        if isinstance(spec, ProductSpec):
-            return self._for_product(spec, key, rows, _real_dtype(tensor))
+        wanted, rows = spec.inputs[key], spec.rows(key, tensor)
         position = spec.packing_for(len(rows))
-        tiling, level = spec.packings[position].tilings[key], spec.packings[position].level
-        store = self._store(rows, tiling, level, wanted.unit, wanted.allowed.magnitude)
-        if wanted.sizes:
-            store.sizes = np.array(wanted.sizes)[slice(None) if tiling.sources is None else tiling.sources]
-        view = View(store, wanted.arrangement.index(len(rows), tiling.places, tiling.size))
+        layout, level = spec.packings[position].layouts[key], spec.packings[position].level
+        if isinstance(layout, Tiling):
+            x, bound = self._in_slots(rows / wanted.unit, layout, level), wanted.allowed.magnitude * _NOISE_ROOM
+        else:
+            items = [
+                self.encrypt_matrix(form, matrix) for window, form in layout.stacks for matrix in window.take(rows)
+            ]
+            # An input's scale suits the product, and may leave single elements very noisy.
+            x, bound = Ciphertexts(items, level), np.inf
+        view = rows_view(self.keys.evaluator, x, layout, len(rows), wanted.unit, bound, wanted.sizes)
         dtype = _real_dtype(tensor) if spec.parameters.scheme == "ckks" else tensor.dtype
-        return EncryptedTensor(view, dtype, Origin(spec.fingerprint, key, position))
+        origin = Origin(spec.fingerprint, key, position)
+        return EncryptedTensor(view.rearranged(wanted.arrangement.from_rows), dtype, origin)
 
-    def _for_product(self, spec: ProductSpec, key: Key, rows: Floats, dtype: torch.dtype) -> EncryptedTensor:
-        wanted, layouts, (count, features) = spec.inputs[key], spec.layouts[key], rows.shape
-        items = [self.encrypt_matrix(form, matrix) for window, form in layouts for matrix in window.take(rows)]
-        # An input's scale suits the product, and may leave single elements very noisy.
-        store = MatrixStore(
-            self.keys.evaluator, Ciphertexts(items, 1), Rows(count, 1), features, 1.0, np.inf, layouts=layouts
-        )
-        index = wanted.arrangement.from_rows(torch.arange(rows.size).reshape(rows.shape))
-        return EncryptedTensor(View(store, index), dtype, Origin(spec.fingerprint, key, 0))
-
-    def _store(self, values: Floats, tiling: Tiling, level: int, unit: float, bound: float) -> CiphertextStore:
-        ciphertexts, rows = self.encrypt_slots(tiling.pack(values / unit), level), Rows(len(values), tiling.lanes)
-        return CiphertextStore(self.keys.evaluator, ciphertexts, rows, tiling.size, unit, bound / unit * _NOISE_ROOM)
+    def _in_slots(self, rows: Floats, tiling: Tiling, level: int) -> Ciphertexts:
+        require_room_for_rows(self.keys.spec.parameters, tiling, level, len(rows))
+        return self.encrypt_slots(tiling.pack(rows), level)
 
 
 def _write_keys(keys: PublicKeys, writer: Writer) -> Any:

@@ -1,7 +1,5 @@
 """What each algorithm would cost for a shape."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -10,14 +8,12 @@ from typing import Any
 import torch
 
 from hemm_torch.compiler.convert import convert
-from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.options import require_number
-from hemm_torch.compiler.plan import COUNT_COLUMNS, duration, size, table
-from hemm_torch.compiler.signature import Plain, as_tensor
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.observation import observed
+from hemm_torch.core import Counts, HemmError, duration, observed, size, table
 from hemm_torch.kernels.matmul.registry import NotApplicable, algorithms
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.plan import COUNT_COLUMNS
+from hemm_torch.model.signature import Plain, as_tensor
 
 _LARGEST_MATRIX = 2**26
 _LARGEST_INTEGER = 2**15 - 1

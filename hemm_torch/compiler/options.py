@@ -9,7 +9,7 @@ from hemm_torch.backends.additive.backend import AdditiveBackend
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.backends.registry import backend_type
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.core.parameters import check_security_level
 from hemm_torch.kernels.matmul.registry import check_name
 
@@ -38,10 +38,13 @@ class Options:
     encrypt_weights: bool
     security: int | None
     cache_bytes: int
-    rlwe_only: bool = False
-    gemm_device: str | None = None
-    bootstrap: bool | None = None
-    memory_bytes: float | None = None
+    rlwe_only: bool
+    gemm_device: str | None
+    bootstrap: bool | None
+    memory_bytes: float | None
+    bandwidth: float | None
+    max_key_bytes: float | None
+    progress: bool | None
 
     def __post_init__(self) -> None:
         if self.margin is not None:
@@ -49,13 +52,18 @@ class Options:
         require_number("precision", self.precision, 1)
         require_number("tolerance", self.tolerance, 0, exclusive=True)
         require_number("cache_bytes", self.cache_bytes, 0)
-        if self.memory_bytes is not None:
-            require_number("memory_bytes", self.memory_bytes, 0, exclusive=True)
+        for limit in ("memory_bytes", "bandwidth", "max_key_bytes"):
+            if getattr(self, limit) is not None:
+                require_number(limit, getattr(self, limit), 0, exclusive=True)
         check_security_level(self.security)
         backend_type(self.backend, self.scheme)
         for name in self.algorithm.values() if isinstance(self.algorithm, Mapping) else [self.algorithm]:
             check_name(name)
-        for name, flag in (("encrypt_weights", self.encrypt_weights), ("rlwe_only", self.rlwe_only)):
+        for name, flag in (
+            ("encrypt_weights", self.encrypt_weights),
+            ("rlwe_only", self.rlwe_only),
+            ("progress", False if self.progress is None else self.progress),
+        ):
             if not isinstance(flag, bool):
                 raise HemmError(f"{name}={flag!r} is not valid. Give True or False.")
         Gemm(self.gemm_device).require_device()
@@ -110,7 +118,7 @@ class Options:
 
     @property
     def keeps_constants_in_layers(self) -> bool:
-        """Only there can they be encrypted, or have their noise accounted for exactly."""
+        """Whether constants must be in layers, where they can be encrypted or have their noise counted exactly."""
         return self.encrypt_weights or self.exact
 
     def tuned_batches(self, example_batch: int) -> list[int]:

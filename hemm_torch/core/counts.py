@@ -53,16 +53,15 @@ class Counts(Mapping[str, int]):
 
 
 def combination_counts(weights: Matrix) -> Counts:
-    """Of `Backend.combine`, where a weight of ±1 takes no product."""
+    """Returns the counts of `Backend.combine`, where a weight of ±1 takes no product."""
     products = int(np.count_nonzero(abs(weights.values) != 1))
-    return Counts(
-        plain_multiplications=products, scalar_multiplications=products, additions=len(weights.values) - products
-    )
+    additions = len(weights.values) - products
+    return Counts(plain_multiplications=products, scalar_multiplications=products, additions=additions)
 
 
 @dataclass
 class Work:
-    """What a routine does. Everything is keyed by the levels that it has spent by then, as the cost depends on it."""
+    """What an operation does. Its counts are keyed by the levels that it has spent, as their cost depends on that."""
 
     counts: dict[int, Counts] = field(default_factory=dict)
     steps: dict[int, int] = field(default_factory=dict)
@@ -70,6 +69,12 @@ class Work:
     depth: int = 0
     held: int = 0
     """The most ciphertexts that it holds at once, beyond its operands."""
+    ladder_steps: int = 0
+    """The additions and doublings within the scalar multiplications of an additive scheme."""
+    seconds: float = 0.0
+    """The time of what `counts` do not describe, such as the GEMMs on coefficients."""
+    setup_seconds: float = 0.0
+    """How much longer the first call of each client takes."""
 
     @property
     def total(self) -> Counts:
@@ -86,4 +91,5 @@ class Work:
             self.add(start + spent, counts * times)
         for step, spent in part.steps.items():
             self.steps[step * lanes] = min(start + spent, self.steps.get(step * lanes, start + spent))
+        self.seconds += part.seconds * times
         self.depth, self.held = max(self.depth, start + part.depth), max(self.held, part.held)

@@ -7,3 +7,7 @@ class HemmError(Exception):
 
 class UnsupportedError(HemmError):
     """An operator, or an argument of one, that cannot run on encrypted data."""
+
+
+class InvalidIR(Exception):
+    """A graph or a program breaks the rules of its IR, through a fault of the compiler or of a file."""

@@ -1,4 +1,4 @@
-"""A sparse matrix: the one form of every plaintext linear map."""
+"""A sparse matrix that lists its entries."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from hemm_torch.core.errors import HemmError
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 
+EMPTY = -1
+"""Stands in an array of indices where there is nothing to point to."""
 MAX_ENTRIES = 2**26
 
 _PATTERNS: WeakValueDictionary[tuple[int, int, int], Indices] = WeakValueDictionary()
@@ -85,10 +87,14 @@ class Matrix:
             (np.diff(self.starts) == width).all() and (self.columns.reshape(self.shape) == np.arange(width)).all()
         )
 
-    @property
-    def gain(self) -> float:
-        """The most that the matrix can multiply the largest magnitude of a vector by."""
-        return float(np.bincount(self.rows, np.abs(self.values)).max(initial=0))
+    @cached_property
+    def picks(self) -> tuple[Indices, Floats] | None:
+        """The column (or `EMPTY`) and the value of each row's entry. It is `None` if a row has several."""
+        if (self.rows[1:] == self.rows[:-1]).any():
+            return None
+        columns, values = np.full(self.shape[0], EMPTY), np.zeros(self.shape[0])
+        columns[self.rows], values[self.rows] = self.columns, self.values
+        return columns, values
 
     def with_values(self, values: Floats) -> Matrix:
         return replace(self, values=values)
@@ -114,13 +120,13 @@ class Matrix:
         return Matrix.from_entries(shape, rows.ravel(), columns.ravel(), np.outer(self.values, inner.values).ravel())
 
     def after(self, inner: Matrix) -> Matrix:
-        """The product `self @ inner`."""
+        """Returns the product `self @ inner`."""
         terms = inner.rows_at(self.columns)
         shape = (self.shape[0], inner.shape[1])
         return Matrix.from_entries(shape, self.rows[terms.rows], terms.columns, self.values[terms.rows] * terms.values)
 
     def rows_at(self, positions: Indices) -> Matrix:
-        """A row for each position, where -1 gives an empty one."""
+        """Returns the matrix with these rows, in this order. `EMPTY` gives a row without entries."""
         starts = self.starts
         lengths = np.r_[np.diff(starts), 0][positions]
         check_entries(int(lengths.sum()))
@@ -136,21 +142,34 @@ class Matrix:
         cells = np.bincount(self.rows * width + self.columns, self.values, height * width)
         return cells.reshape(self.shape).astype(float, copy=False)
 
-    def apply(self, inputs: Floats, groups: Indices | None = None) -> Floats:
-        """`inputs @ self.T`, for a row of `inputs` at a time; or as `over_groups` would."""
-        if groups is not None:
-            return self.apply(inputs.take(groups.ravel(), axis=1).reshape(-1, self.shape[1])).reshape(len(inputs), -1)
+    def apply(self, inputs: Floats) -> Floats:
+        """Returns `inputs @ self.T`, for `inputs` of shape `(rows, columns of the matrix)`."""
         if self.is_full:
-            return (_tensor(inputs) @ _tensor(self.values.reshape(self.shape)).T).numpy()
+            return (as_doubles(inputs) @ as_doubles(self.values.reshape(self.shape)).T).numpy()
         if len(self.values) == self.shape[0] and np.array_equal(self.rows, np.arange(self.shape[0])):
             return inputs.take(self.columns, axis=1) * self.values
         if math.prod(self.shape) < min(32 * len(self.values), MAX_ENTRIES):
-            return (_tensor(inputs) @ _tensor(self.dense()).T).numpy()
+            return (as_doubles(inputs) @ as_doubles(self.dense()).T).numpy()
         indices = torch.tensor(np.stack([self.rows, self.columns]))
-        operator = torch.sparse_coo_tensor(indices, _tensor(self.values), self.shape, check_invariants=False)
-        return (operator @ _tensor(inputs).T).T.numpy()
+        operator = torch.sparse_coo_tensor(indices, as_doubles(self.values), self.shape, check_invariants=False)
+        return (operator @ as_doubles(inputs).T).T.numpy()
 
 
-def _tensor(values: Floats) -> torch.Tensor:
-    """Without a copy, unless PyTorch cannot take the array as it is."""
+def as_doubles(values: Floats) -> torch.Tensor:
+    """Returns the array as a tensor. It makes no copy unless PyTorch cannot take the array as it is."""
     return torch.from_numpy(np.require(values, np.float64, ["C", "W"]))
+
+
+def distinct(numbers: Indices) -> Indices:
+    """Returns what `np.unique` does for numbers from 0 up, but faster."""
+    if not len(numbers):
+        return numbers
+    if numbers.max() < 16 * len(numbers):
+        return np.flatnonzero(np.bincount(numbers))
+    ordered = np.sort(numbers)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+
+
+def within(array: Indices, stop: int, start: int = 0) -> bool:
+    """Tells whether all numbers of the array lie in `range(start, stop)`."""
+    return not array.size or bool(start <= array.min() and array.max() < stop)

@@ -8,16 +8,16 @@ from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.model import HybridModel
 from hemm_torch.client.hybrid.server import LayerSpec, ServerModel
 from hemm_torch.client.public_keys import PUBLIC_KEYS, PublicKeys
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.formats.codec import BOOL, TEXT, Codec, fields, mapping, record
 from hemm_torch.formats.container import Sink
 from hemm_torch.formats.disk import FilePath, created, opened
 from hemm_torch.formats.document import Reader, Writer, reading
 from hemm_torch.formats.models import MODEL
-from hemm_torch.formats.specs import SPEC
-from hemm_torch.formats.tensors import read_tensors, write_tensors
+from hemm_torch.formats.v1.specs import SPEC
+from hemm_torch.formats.v1.tensors import read_tensors, write_tensors
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.spec import Spec
 
 __all__ = ["from_bytes", "load", "save", "to_bytes", "write"]
 
@@ -67,7 +67,7 @@ def load(path: FilePath, keys: PublicKeys | Client | None = None, *, kind: str |
 
 
 def read(stream: BinaryIO, keys: PublicKeys | Client | None = None, *, kind: str | None = None, name: str) -> Any:
-    """As `load`, from all of a stream that can seek. Errors call it by `name`."""
+    """Does what `load` does, from all of a stream that can seek. Errors call it by `name`."""
     public_keys, size = _public(keys), stream.seek(0, io.SEEK_END)
     stream.seek(0)
     with reading(stream, size, name, _accepted(kind)) as reader:
@@ -75,7 +75,7 @@ def read(stream: BinaryIO, keys: PublicKeys | Client | None = None, *, kind: str
 
 
 def write(obj: Any, stream: Sink) -> None:
-    """As `save`, to a binary stream, which need not seek."""
+    """Does what `save` does, to a binary stream, which need not seek."""
     _encoded(obj)(stream)
 
 
@@ -91,7 +91,7 @@ def from_bytes(
     kind: str | None = None,
     name: str = "the message",
 ) -> Any:
-    """As `load`. Errors call the bytes by `name`."""
+    """Does what `load` does, from bytes. Errors call the bytes by `name`."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise HemmError(f"{name} is a {type(data).__name__}. Give the bytes that to_bytes returned.")
     return read(io.BytesIO(data), keys, kind=kind, name=name)
@@ -104,8 +104,8 @@ def _encoded(obj: Any) -> Callable[[Sink], None]:
     if isinstance(obj, HybridModel):
         raise HemmError("A hybrid model holds secret keys. Save its server_model, or server_model.specs.")
     kind, encode = _encoder(obj)
-    document = encode(obj, writer := Writer())
-    return lambda sink: writer.write(sink, kind, document)
+    document = encode(obj, writer := Writer(kind))
+    return lambda sink: writer.write(sink, document)
 
 
 def _encoder(obj: Any) -> tuple[str, Callable[[Any, Writer], Any]]:

@@ -1,1 +1,1 @@
-"""The file format, which docs/files.md describes. The names in its schema are fixed, whatever the classes become."""
+"""The file formats, which docs/files.md describes. The names in its schema are fixed, whatever the classes become."""

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats, Indices
+from hemm_torch.core import Floats, HemmError, Indices
 from hemm_torch.formats.codec import BOOL, COUNT, Codec, fields, many, named, optional, whole
 from hemm_torch.formats.container import require
 from hemm_torch.formats.document import Reader, Writer
@@ -42,7 +41,7 @@ _INDICES = fields(
     deflated=BOOL.or_else(False),
     block=optional(COUNT),
 )
-_FLOATS = fields(shape=SHAPE, block=optional(COUNT))
+_FLOATS = fields(shape=SHAPE, block=optional(COUNT), deflated=BOOL.or_else(False))
 _TENSOR = fields(dtype=DTYPE, shape=SHAPE, block=optional(COUNT))
 
 
@@ -83,17 +82,23 @@ def _read_indices(data: Any, reader: Reader) -> Indices:
 
 
 def _write_floats(array: Floats, writer: Writer) -> Any:
-    blank = not array.any() and writer.affords(8 * array.size)
-    block = None if blank else _block(array.astype("<f8", copy=False).tobytes(), writer)
-    return _FLOATS.write({"shape": array.shape, "block": block}, writer)
+    if not array.any() and writer.affords(8 * array.size):
+        return _FLOATS.write({"shape": array.shape, "block": None, "deflated": False}, writer)
+    # A bias repeats over pixels or tokens.
+    data, deflated = array.astype("<f8", copy=False).tobytes(), writer.version > 1 and array.size >= _LEAST_DEFLATED
+    deflated = deflated and writer.affords(len(data))
+    block = _block(zlib.compress(data, 4) if deflated else data, writer)
+    return _FLOATS.write({"shape": array.shape, "block": block, "deflated": deflated}, writer)
 
 
 def _read_floats(data: Any, reader: Reader) -> Floats:
-    shape, block = _FLOATS.read(data, reader).values()
+    shape, block, deflated = _FLOATS.read(data, reader).values()
+    reader.spend(8 * math.prod(shape) * (block is None or deflated))
     if block is None:
-        reader.spend(8 * math.prod(shape))
         return np.zeros(shape)
-    array = np.frombuffer(_bytes(block, 8 * math.prod(shape), reader), "<f8").astype(np.float64).reshape(shape)
+    array = (
+        np.frombuffer(_bytes(block, 8 * math.prod(shape), reader, deflated), "<f8").astype(np.float64).reshape(shape)
+    )
     require(np.isfinite(array).all(), "a value is not finite")
     return array
 
@@ -132,10 +137,6 @@ def _bytes(block: int | None, size: int, reader: Reader, deflated: bool = False)
 
 def with_axes(codec: Codec, count: int) -> Codec:
     return codec.checked(lambda array: require(array.ndim == count, f"the array does not have {count} axes"))
-
-
-def within(array: Indices, stop: int, start: int = 0) -> bool:
-    return not array.size or bool(start <= array.min() and array.max() < stop)
 
 
 INDICES = Codec(_write_indices, _read_indices)

@@ -8,7 +8,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
+from hemm_torch.core.decided import decided, with_decisions
 from hemm_torch.formats.container import Malformed, require
 from hemm_torch.formats.document import Reader, Writer
 
@@ -152,7 +153,7 @@ def fields(**codecs: Codec) -> Codec:
 
 
 def record(kind: type, unsaved: Mapping[str, Any] | None = None, /, **codecs: Codec) -> Codec:
-    """An object for a dataclass or named tuple with these attributes. On reading, `unsaved` gives its others."""
+    """An object for a class with these fields and `decided` properties. On reading, `unsaved` gives the rest."""
     body, unsaved = fields(**codecs), unsaved or {}
     own = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     unlisted = [field for field in own if field.init and field.name not in (*codecs, *unsaved)]
@@ -168,7 +169,33 @@ def record(kind: type, unsaved: Mapping[str, Any] | None = None, /, **codecs: Co
                 raise _unknown(f"{kind.__name__}.{field.name}")
         return body.write({name: getattr(value, name) for name in codecs}, writer)
 
-    return Codec(write, lambda data, reader: kind(**body.read(data, reader), **unsaved), kind=kind)
+    def read(data: Any, reader: Reader) -> Any:
+        values = body.read(data, reader)
+        decisions = {name: values.pop(name) for name in codecs if isinstance(getattr(kind, name, None), decided)}
+        return with_decisions(kind(**values, **unsaved), **decisions) if decisions else kind(**values, **unsaved)
+
+    return Codec(write, read, kind=kind)
+
+
+def shared(codec: Codec) -> Codec:
+    """An object that a document holds once. Each later use is its number among those of this codec."""
+
+    def write(value: Any, writer: Writer) -> Any:
+        if id(value) in (known := writer.shared[write]):
+            return known[id(value)][0]
+        data = codec.write(value, writer)
+        known[id(value)] = len(known), value
+        return data
+
+    def read(data: Any, reader: Reader) -> Any:
+        known = reader.shared[write]
+        if type(data) is int:
+            require(0 <= data < len(known), "it refers to an object that is not there")
+            return known[data]
+        known.append(value := codec.read(data, reader))
+        return value
+
+    return Codec(write, read)
 
 
 def one_of(records: Mapping[str, Codec]) -> Codec:

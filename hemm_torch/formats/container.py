@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
-VERSION = 1
+VERSION = 2
 KINDS = {
     "model": "a model",
     "spec": "a spec",
@@ -53,16 +53,16 @@ def require(condition: object, cause: str) -> None:
 
 
 class FrameWriter:
-    def __init__(self, sink: Sink, kind: str) -> None:
+    def __init__(self, sink: Sink, kind: str, version: int) -> None:
         self._sink, self._checksum = sink, 0
-        self._checked(_PREAMBLE.pack(_MAGIC, VERSION, kind.encode()))
+        self._checked(_PREAMBLE.pack(_MAGIC, version, kind.encode()))
 
     def frame(self, data: bytes) -> None:
         self._checked(_LENGTH.pack(len(data)))
         self._checked(data)
 
     def items(self, items: Iterable[bytes]) -> None:
-        """A list of any length, in runs, so that neither side holds all of it as bytes."""
+        """Writes a list of any length in runs, so that neither side holds all of it as bytes."""
         run: list[bytes] = []
         size = 0
         for item in items:
@@ -96,20 +96,21 @@ class FrameReader:
         if not start or not _MAGIC.startswith(start):
             what = "is not a file of hemm_torch" if start else "is empty"
             raise FileError(f"{name} {what}. Give what hemm.save wrote.")
-        _, version, kind = _PREAMBLE.unpack(self._verified(start + self._take(_PREAMBLE.size - len(start))))
-        if version > VERSION:
+        _, self.version, kind = _PREAMBLE.unpack(self._verified(start + self._take(_PREAMBLE.size - len(start))))
+        if self.version > VERSION:
             raise FileError(
-                f"{name} has the newer format {version}, and this release reads up to {VERSION}. Upgrade hemm-torch."
+                f"{name} has the newer format {self.version}, and this release reads up to {VERSION}. "
+                "Upgrade hemm-torch."
             )
         self.kind: str = kind.rstrip(b"\0").decode("latin-1")
-        require(version > 0 and self.kind in KINDS, "it is of no known kind")
+        require(self.version > 0 and self.kind in KINDS, "it is of no known kind")
 
     def frame(self) -> bytes:
         (length,) = _LENGTH.unpack(self._verified(self._take(_LENGTH.size)))
         return self._verified(self._take(length))
 
     def runs(self) -> Iterator[list[bytes]]:
-        """Those of one list. They must be read to the end before the next."""
+        """Yields the runs of one list. They must be read to the end before the next."""
         while table := self.frame():
             require(len(table) % 8 == 0, "a table of sizes is cut short")
             sizes, data, start = np.frombuffer(table, "<u8").tolist(), self.frame(), 0
@@ -137,5 +138,5 @@ class FrameReader:
 
 
 def holds_secret(start: bytes) -> bool:
-    """By the first bytes of a file."""
+    """Tells by the first bytes of a file whether it holds a secret key."""
     return start.startswith(_MAGIC) and start[: _PREAMBLE.size].endswith(b"secret\0\0")

@@ -1,15 +1,27 @@
 """A file's frames: a JSON document, the blocks of bytes that it refers to, and lists of keys or ciphertexts."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from hemm_torch.core.errors import HemmError
-from hemm_torch.formats.container import KINDS, FileError, FrameReader, FrameWriter, Malformed, Sink, Source, require
+from hemm_torch.core import HemmError, InvalidIR
+from hemm_torch.formats.container import (
+    KINDS,
+    VERSION,
+    FileError,
+    FrameReader,
+    FrameWriter,
+    Malformed,
+    Sink,
+    Source,
+    require,
+)
+from hemm_torch.kernels.matmul.blas.problem import NoPrimes
 
-CREDIT = 2**26
-"""The bytes that a file may unpack to beyond those that it holds. A writer past this stores arrays in full."""
+CREDIT = {1: 2**26, 2: 2**30}
+"""By format, the bytes that a file may unpack to beyond its own. A writer past this stores arrays in full."""
 
 # What the constructors and the native readers raise for values that do not fit together.
 _MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
@@ -18,10 +30,13 @@ _MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, Runtim
 class Writer:
     """Gathers what the codecs produce beside the document."""
 
-    def __init__(self) -> None:
-        self.credit = CREDIT
+    def __init__(self, kind: str) -> None:
+        # Only models have changed since format 1. All else is still written in it, so that older clients read it.
+        self.kind, self.version = kind, VERSION if kind == "model" else 1
+        self.credit = CREDIT[self.version]
+        self.shared: defaultdict[Hashable, dict[int, tuple[int, Any]]] = defaultdict(dict)
         self.lists: list[Iterable[bytes]] = []
-        """Lazy, and in the order in which they will be read."""
+        """The lists of keys and ciphertexts. They are lazy, and in the order in which they will be read."""
         self._blocks: list[bytes] = []
         self._numbers: dict[bytes, int] = {}
 
@@ -36,8 +51,8 @@ class Writer:
             self._blocks.append(data)
         return self._numbers[data]
 
-    def write(self, sink: Sink, kind: str, document: Any) -> None:
-        frames = FrameWriter(sink, kind)
+    def write(self, sink: Sink, document: Any) -> None:
+        frames = FrameWriter(sink, self.kind, self.version)
         frames.frame(json.dumps(document, separators=(",", ":"), allow_nan=False).encode())
         for items in (self._blocks, *self.lists):
             frames.items(items)
@@ -45,7 +60,8 @@ class Writer:
 
 class Reader:
     def __init__(self, frames: FrameReader) -> None:
-        self.frames, self.credit = frames, CREDIT
+        self.frames, self.credit = frames, CREDIT[frames.version if frames.kind == "model" else 1]
+        self.shared: defaultdict[Hashable, list[Any]] = defaultdict(list)
         self.document = json.loads(frames.frame().decode(), parse_constant=_refuse_constant)
         self._blocks = list(frames.items())
         self._used: set[int] = set()
@@ -80,7 +96,7 @@ def reading(source: Source, size: int, name: str, kinds: Iterable[str]) -> Itera
     except Malformed as error:
         place = f" at {'.'.join(reversed(error.place))}" if error.place else ""
         raise FileError(f"{name} is malformed{place}: {error}. {remedy}") from None
-    except _MISFITS as error:
+    except (InvalidIR, NoPrimes, *_MISFITS) as error:
         raise FileError(f"{name} is malformed: {str(error)[:200] or type(error).__name__}. {remedy}") from error
 
 

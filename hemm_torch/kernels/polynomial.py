@@ -1,17 +1,27 @@
 """A Chebyshev series on ciphertexts, at the least depth, by Paterson and Stockmeyer's method."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import RECALIBRATE, Floats, Interval, Parameters, Work
+from hemm_torch.ir.cipher import Context, Data
+from hemm_torch.ir.stand_ins import counted
+from hemm_torch.kernels.arithmetic import ElementWise
 from hemm_torch.layouts.tiling import Tiling
 
 # Each ciphertext in flight keeps about twice the root of the degree in powers.
 _CIPHERTEXTS_AT_ONCE = 8
+# Noise may carry a value at the very end of the interval past it, which does no harm.
+_NOISE_ROOM = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +34,18 @@ class ScaledSeries:
 
     @property
     def depth(self) -> int:
-        """⌈log₂(degree + 1)⌉, or ⌈log₂ degree⌉ with a whole leading coefficient; one more to normalize the input."""
+        """It is ⌈log₂(degree + 1)⌉, or ⌈log₂ degree⌉ with a whole lead, and one more to normalize the input."""
         degree = self.series.degree
         whole_lead = is_whole(float(self.series.coefficients[-1]) / self.output_unit)
         return (degree - whole_lead).bit_length() + (not is_whole(self._stretch))
+
+    @cached_property
+    def work(self) -> Work:
+        """The work on one ciphertext."""
+        return counted(self.apply, [self.depth])
+
+    def apply(self, evaluator: Evaluator, inputs: list[Ciphertexts], tiling: Tiling) -> Ciphertexts:
+        return self.run(evaluator, inputs[0], tiling, Constants())
 
     @property
     def _stretch(self) -> float:
@@ -44,14 +62,50 @@ class ScaledSeries:
         return tiling.add_constant(evaluator, shifted, series.at_centre / self.output_unit * ones, constants)
 
 
+@dataclass(frozen=True, eq=False)
+class EvaluateSeries(ElementWise):
+    """Applies a Chebyshev series to every element."""
+
+    series: ScaledSeries
+    exact: bool
+    """Whether the series is right outside its interval too."""
+    function: Callable[[Tensor], Tensor] | None = None
+    """What the series stands for. A file does not hold it."""
+
+    def apply(self, evaluator: Evaluator, inputs: list[Ciphertexts], layout: Any) -> Ciphertexts:
+        return self.series.apply(evaluator, inputs, layout)
+
+    def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
+        return self.series.run(context.evaluator, inputs[0], self.result.type.tiling, context.constants.public)
+
+    def work_for_one(self, parameters: Parameters) -> Work:
+        return self.series.work
+
+    def evaluate(self, values: Sequence[Floats], function: Callable[[Tensor], Tensor] | None = None) -> Floats:
+        real = torch.from_numpy(values[0] * self.series.input_unit)
+        return ((function or self.series.series)(real) / self.series.output_unit).numpy()
+
+    def require_range(self, values: Sequence[Floats]) -> None:
+        if not self.exact:
+            series, real = self.series.series, values[0] * self.series.input_unit
+            inward = real - _NOISE_ROOM * (real - series.centre)
+            Interval(series.low, series.high).require(f"The input of {self.name}", inward, RECALIBRATE)
+
+    def fits_sources(self) -> bool:
+        return len(self.sources) == 1 and self.is_typed(self.series.depth, "layout")
+
+    def __str__(self) -> str:
+        return f"EvaluateSeries[degree {self.series.series.degree}]"
+
+
 def evaluate_series(evaluator: Evaluator, x: Ciphertexts, coefficients: Floats, level: int) -> Ciphertexts:
-    """`Σ coefficients[k] · T_k(x)` at `level`."""
+    """Computes `Σ coefficients[k] · T_k(x)` at `level`."""
     powers = (_Powers(evaluator, part, len(coefficients) - 1) for part in x.split(_CIPHERTEXTS_AT_ONCE))
     return Ciphertexts.join([part.evaluate(coefficients, level) for part in powers])
 
 
 def doubled_angle(evaluator: Evaluator, x: Ciphertexts) -> Ciphertexts:
-    """`2x² - 1`. Doubling after the product would double the noise of its rescale."""
+    """Computes `2x² - 1`. Doubling after the product would double the noise of its rescale."""
     return evaluator.add_scalars(evaluator.multiply([(evaluator.add(x, x), x)]), -1.0)
 
 
@@ -90,12 +144,10 @@ class _Powers:
 
     def _power(self, degree: int, level: int | None = None) -> Ciphertexts:
         level = self._level(degree) if level is None else level
-        if (degree, level) not in self._known:
-            own_level = level == self._level(degree)
-            self._known[degree, level] = (
-                self._make(degree) if own_level else self._evaluator.lower(self._power(degree), level)
-            )
-        return self._known[degree, level]
+        if (key := (degree, level)) not in self._known:
+            is_lower = level < self._level(degree)
+            self._known[key] = self._evaluator.lower(self._power(degree), level) if is_lower else self._make(degree)
+        return self._known[key]
 
     def _make(self, degree: int) -> Ciphertexts:
         evaluator, level = self._evaluator, self._level(degree)

@@ -11,9 +11,7 @@ import numpy as np
 
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.core.sparse import Floats, Indices
-
-EMPTY = -1
+from hemm_torch.core import EMPTY, Floats, Indices
 
 
 def power_of_two_above(count: int) -> int:
@@ -43,7 +41,7 @@ class Tiling:
 
     @staticmethod
     def joined(parts: Sequence[Tiling]) -> Tiling:
-        """Layouts that fill their ciphertexts, one after another, and then any features that they leave out."""
+        """Returns these layouts one after another, in whole ciphertexts, and then any features that they leave out."""
         first = parts[0]
         if len(parts) == 1 and first.is_complete:
             return first
@@ -97,19 +95,28 @@ class Tiling:
     def blocks(self, rows: int) -> int:
         return -(-rows // self.lanes)
 
+    def block_rows(self, rows: int) -> int:
+        """Returns the rows of a block. With a single slot rows share nothing, and so all count as one block."""
+        return self.lanes if self.slots > 1 else rows
+
+    def selected(self, x: Ciphertexts, first: int, part: Tiling, rows: int) -> Ciphertexts:
+        """Returns the ciphertexts of one `part` of a `joined` tiling, which starts at tile `first` of each block."""
+        blocks = x.split(self.tiles)
+        return Ciphertexts([item for block in blocks for item in block.items[first : first + part.tiles]], x.level)
+
     def with_features(self, features: int) -> Tiling:
-        """The same lanes, for that many features in order."""
+        """Returns the tiling with the same lanes, for that many features in order."""
         return Tiling(self.slots, self.lanes, features)
 
     def shrunk(self) -> Tiling:
-        """A ciphertext whose halves are alike, described by its period. That saves rotations in what reads it."""
+        """Describes a ciphertext whose halves are alike by its period, which saves rotations in what reads it."""
         if self.sources is None or self.size != self.period or self.size < 2 * self.inner or self.junk:
             return self
         first, second = np.split(self.sources, 2)
         return replace(self, sources=first).shrunk() if np.array_equal(first, second) else self
 
     def pack(self, values: Floats) -> Floats:
-        """From `(rows, features)` to a row of slots for each ciphertext."""
+        """Turns `(rows, features)` values into `(ciphertexts, slots)`."""
         rows = len(values)
         blocks = self.blocks(rows)
         if rows % self.lanes:
@@ -131,15 +138,17 @@ class Tiling:
         return by_feature.transpose(0, 2, 1).reshape(-1, self.features)[:rows]
 
     def flat(self, rows: int) -> Tiling:
-        """The same ciphertexts seen as one row, whose features are their slots."""
+        """Returns the tiling that sees the ciphertexts of these rows as one row, whose features are their slots."""
         return Tiling(self.slots, 1, self.blocks(rows) * self.tiles * self.period * self.lanes)
 
     def flat_position(self, row: Indices, place: Indices) -> Indices:
-        """Where an element is among the features of `flat`."""
+        """Returns where the element at this row and place is among the features of `flat`."""
         block, lane = row // self.lanes, row % self.lanes
         return (block * self.tiles * self.period + place) * self.lanes + lane
 
-    def add_constant(self, evaluator: Evaluator, x: Ciphertexts, values: Floats, constants: Constants) -> Ciphertexts:
+    def add_constant(
+        self, evaluator: Evaluator, x: Ciphertexts, values: Floats, constants: Constants, rows: int = 0
+    ) -> Ciphertexts:
         """Adds a `(rows, features)` constant, or one row to every row. Padding stays zero."""
         if not constants.encrypted and not values.any():
             return x

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hemm_torch.core.sparse import Floats, Indices
+from hemm_torch.core import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Window:
 
     @staticmethod
     def of(index: Indices, features: int, *, joins_rows: bool) -> Window | None:
-        """`None` if the index is not such a sum."""
+        """Returns the window with this `(count, height, width)` index, or `None` if the index is not such a sum."""
         first = index[0, 0, 0]
         offsets = (index[:, 0, 0], index[0, :, 0] - first, index[0, 0] - first)
         window = Window(features, tuple(tuple(axis.tolist()) for axis in offsets), joins_rows)
-        return window if np.array_equal(window._index(), index) else None
+        return window if np.array_equal(window.index(), index) else None
 
     @staticmethod
     def whole(shape: tuple[int, int, int], *, joins_rows: bool) -> Window:
@@ -41,20 +41,20 @@ class Window:
         return (count, width, height) if self.transposed else (count, height, width)
 
     def take(self, rows: Floats) -> Floats:
-        """From `(rows, features)` to the stack."""
-        elements = rows if self._is_whole else rows[:, self._index()]
+        """Turns `(rows, features)` values into the stack of matrices."""
+        elements = rows if self._is_whole else rows[:, self.index()]
         count, height, width = self.shape(len(rows))
         if self.transposed:
             return elements.reshape(count, width, height).swapaxes(1, 2)
         return elements.reshape(count, height, width)
 
     def put(self, matrices: Floats, rows: Floats | None = None) -> Floats:
-        """The reverse, into `rows`. Without them the features that the window leaves out are nan."""
+        """Undoes `take`, into `rows`. Without them, the features that the window leaves out are nan."""
         elements = (matrices.swapaxes(1, 2) if self.transposed else matrices).reshape(-1, *map(len, self.offsets))
         if self._is_whole:
             return elements.reshape(len(elements), -1)
         rows = np.full((len(elements), self.features), np.nan) if rows is None else rows
-        rows[:, self._index()] = elements
+        rows[:, self.index()] = elements
         return rows
 
     @cached_property
@@ -63,6 +63,6 @@ class Window:
         whole = Window.whole((count, height, width), joins_rows=self.joins_rows)
         return (self.features, self.offsets) == (whole.features, whole.offsets)
 
-    def _index(self) -> Indices:
+    def index(self) -> Indices:
         stacks, rows, columns = np.ix_(*self.offsets)
         return np.asarray(stacks + rows + columns, dtype=np.int64)

@@ -10,8 +10,7 @@ from torch import nn
 
 from hemm_torch.approx.activation import Activation, Degree
 from hemm_torch.nn.registry import EncLayer
-from hemm_torch.tensor.operand import Operand
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import Operand, implements
 
 _Layer = TypeVar("_Layer", bound="Ranged")
 

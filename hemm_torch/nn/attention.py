@@ -10,13 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.kernels.matmul.registry import check_name
 from hemm_torch.nn.softmax import masked_softmax
-from hemm_torch.tensor import matmul
-from hemm_torch.tensor.operand import Operand
-from hemm_torch.tensor.store import Variable
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import Operand, Variable, implements, matmul
 
 
 class EncAttentionMatMul(nn.Module):

@@ -10,11 +10,10 @@ from torch import nn
 
 from hemm_torch.approx.activation import Activation, Degree, power_of
 from hemm_torch.approx.softmax import Range
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.nn.activation import Approximated, apply
-from hemm_torch.tensor.operand import Operand
+from hemm_torch.tensor import Operand, implements
 from hemm_torch.tensor.statistics import spread
-from hemm_torch.tensor.table import implements
 
 _Layer = TypeVar("_Layer", bound="_EncNorm")
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from hemm_torch.core.errors import UnsupportedError
+from hemm_torch.core import UnsupportedError
+from hemm_torch.tensor import implements
 from hemm_torch.tensor.statistics import spread
-from hemm_torch.tensor.table import implements
 
 # A calibrated range keeps well clear of zero, so a floor this low under a length never takes effect.
 _LARGEST_EPS = 1e-6

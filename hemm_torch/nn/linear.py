@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from hemm_torch.nn.registry import EncLayer
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import implements
 
 
 class EncLinear(EncLayer, nn.Linear, twin=nn.Linear):

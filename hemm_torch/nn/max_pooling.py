@@ -10,14 +10,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from hemm_torch.approx.activation import Activation, Degree
-from hemm_torch.core.errors import HemmError, UnsupportedError
-from hemm_torch.core.sparse import Matrix
+from hemm_torch.core import HemmError, Matrix, UnsupportedError
 from hemm_torch.nn.activation import Ranged
 from hemm_torch.nn.convolution import per_dimension
 from hemm_torch.nn.maximum import comparison, window_maxima
 from hemm_torch.nn.pooling import AxisPool, axis_matrices
-from hemm_torch.tensor.operand import Operand
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import Operand, implements
 
 # The winners of a round carry its error, and so may differ by a little more than the inputs do.
 _ROOM = 1.125

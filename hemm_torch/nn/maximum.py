@@ -8,12 +8,11 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation, Degree
-from hemm_torch.core.errors import UnsupportedError
-from hemm_torch.core.sparse import Indices, Matrix
+from hemm_torch.core import Indices, Matrix, UnsupportedError
+from hemm_torch.ir.weights import Sparse
 from hemm_torch.nn.activation import activate, apply
+from hemm_torch.tensor import Operand, implements
 from hemm_torch.tensor.arithmetic import add, neg, sub
-from hemm_torch.tensor.operand import Operand
-from hemm_torch.tensor.table import implements
 
 
 def comparison(name: str, differences: tuple[float, float] | None = None, degree: Degree | None = None) -> Activation:
@@ -55,7 +54,8 @@ def _larger(x: Any, pairs: Indices, relu: Activation) -> Any:
     # As one map, a difference takes half the rotations of two selections.
     signs = Matrix.from_entries((count, width), np.arange(count).repeat(2), pairs.ravel(), np.tile([1.0, -1.0], count))
     difference, second = (
-        x.derived(x.contents.transform(matrix, 1, (count,))) for matrix in (signs, Matrix.selection(pairs[:, 1], width))
+        x.derived(x.contents.transform(Sparse(matrix), 1, (count,)))
+        for matrix in (signs, Matrix.selection(pairs[:, 1], width))
     )
     return add(second, activate(difference, relu))
 

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core import HemmError, UnsupportedError
 from hemm_torch.nn.attention import EncAttentionMatMul, Steps, attention_weights, causal_mask
 from hemm_torch.nn.registry import EncLayer
 from hemm_torch.nn.softmax import EncSoftmax
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import implements
 
 
 class EncMultiheadAttention(EncLayer, nn.MultiheadAttention, twin=nn.MultiheadAttention):

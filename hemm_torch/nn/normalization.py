@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hemm_torch.core.errors import UnsupportedError
+from hemm_torch.core import UnsupportedError
 from hemm_torch.nn.registry import EncLayer
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import implements
 
 
 class EncBatchNorm1d(EncLayer, nn.BatchNorm1d, twin=nn.BatchNorm1d):

@@ -8,11 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.core.errors import UnsupportedError
+from hemm_torch.core import UnsupportedError
 from hemm_torch.nn.activation import activate
-from hemm_torch.tensor.operand import Operand
-from hemm_torch.tensor.store import Variable
-from hemm_torch.tensor.table import implements, name_of
+from hemm_torch.tensor import Operand, Variable, implements, name_of
 
 _AS_ONE_SERIES = (
     *(F.elu, F.selu, F.celu, F.softplus, F.logsigmoid, F.mish, F.softsign, F.tanhshrink),

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 
 class EncSquare(nn.Module):

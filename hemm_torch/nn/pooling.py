@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Matrix
+from hemm_torch.core import HemmError, Matrix
+from hemm_torch.ir.weights import Sparse
 from hemm_torch.nn.convolution import per_dimension
 from hemm_torch.nn.registry import EncLayer
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import implements
 
 AxisPool: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
@@ -43,7 +43,7 @@ def _axis_weights(pool: AxisPool, length: int) -> Matrix:
 
 
 def axis_matrices(input: Any, pools: Sequence[AxisPool]) -> list[Matrix]:
-    """For each of the last dimensions, how each output responds to each input."""
+    """Returns, for each of the last dimensions, how each output responds to each input."""
     if input.ndim - len(pools) not in (1, 2):
         raise HemmError(f"Pooling in {len(pools)}-D got shape {tuple(input.shape)}.")
     return [_axis_weights(pool, length) for pool, length in zip(pools, input.shape[-len(pools) :], strict=True)]
@@ -54,7 +54,7 @@ def along_axes(input: Any, pools: Sequence[AxisPool], divisor: int | None = None
     matrix = reduce(Matrix.kron, axes)
     if divisor is not None:
         matrix = matrix.with_values((matrix.values > 0) / divisor)
-    return input.derived(input.contents.transform(matrix, len(axes), [axis.shape[0] for axis in axes]))
+    return input.derived(input.contents.transform(Sparse(matrix, "pool"), len(axes), [axis.shape[0] for axis in axes]))
 
 
 def _average(

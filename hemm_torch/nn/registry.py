@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 _Replace = TypeVar("_Replace", bound=Callable[[Any], nn.Module])
 _Layer = TypeVar("_Layer", bound="EncLayer")
@@ -38,7 +38,7 @@ class EncLayer(nn.Module):
 
     @classmethod
     def from_module(cls: type[_Layer], module: nn.Module) -> _Layer:
-        """A copy of `module` as this layer."""
+        """Returns a copy of `module` as this layer."""
         if type(module) not in (cls.twin, cls):
             raise HemmError(f"{cls.__name__}.from_module takes an nn.{cls.twin.__name__}, not {type(module).__name__}.")
         return cls._adopt(copied(module))
@@ -52,7 +52,7 @@ class EncLayer(nn.Module):
 
 
 def swapped_copy(network: nn.Module) -> nn.Module:
-    """A copy of `network` with each registered layer replaced. A layer that is used twice stays one layer."""
+    """Returns a copy of `network` with each registered layer replaced. A layer that is used twice stays one layer."""
     swapped: dict[nn.Module, nn.Module] = {}
 
     def swap(module: nn.Module) -> nn.Module:
@@ -67,10 +67,11 @@ def swapped_copy(network: nn.Module) -> nn.Module:
     return swap(copied(network))
 
 
-def copied(network: nn.Module) -> nn.Module:
+def copied(network: nn.Module, *, shares_parameters: bool = False) -> nn.Module:
     # Pruning and weight norm keep a computed weight, which cannot be copied with its history.
     attributes = (value for module in network.modules() for value in vars(module).values())
     memo = {id(x): x.detach().clone() for x in attributes if isinstance(x, Tensor) and not x.is_leaf}
+    memo |= {id(x): x for x in network.parameters() if shares_parameters}
     try:
         return copy.deepcopy(network, memo)
     except (RuntimeError, TypeError) as error:

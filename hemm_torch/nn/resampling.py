@@ -6,10 +6,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from hemm_torch.core.errors import UnsupportedError
+from hemm_torch.core import UnsupportedError
 from hemm_torch.nn.convolution import per_dimension
 from hemm_torch.nn.pooling import along_axes
-from hemm_torch.tensor.table import implements
+from hemm_torch.tensor import implements
 
 _ON_ONE_AXIS = {"bilinear": "linear", "trilinear": "linear"}
 

@@ -9,13 +9,12 @@ from torch import nn
 
 from hemm_torch.approx.activation import Activation
 from hemm_torch.approx.softmax import Range, Stages, stages_for
-from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core import HemmError, UnsupportedError
+from hemm_torch.ir.masked_softmax import Mask, exact_softmax, masked
 from hemm_torch.nn.activation import Approximated, apply
-from hemm_torch.tensor import view
-from hemm_torch.tensor.masks import Mask, unmasked
-from hemm_torch.tensor.operand import Operand
+from hemm_torch.tensor import Operand, implements, view
+from hemm_torch.tensor.masks import unmasked
 from hemm_torch.tensor.statistics import spread
-from hemm_torch.tensor.table import implements
 
 # Of a layer with an `input_range`, relative to each weight.
 _ERROR = 0.004
@@ -65,25 +64,10 @@ def masked_softmax(scores: Any, dim: int, keep: Any = None) -> Any:
 def softmax_in_stages(scores: Any, mask: Mask, stages: Stages) -> Any:
     """Approximates softmax along the last dimension with these polynomials, on encrypted and plain tensors alike."""
     exponential, *crude, last = stages
-    weights = _masked(apply(exponential, scores), mask.keep, mask.fallback)
+    weights = masked(apply(exponential, scores), mask.keep, mask.fallback)
     for reciprocal in crude:
         weights = (weights * _inverse_sum(weights, reciprocal)).square()
-    return _masked(weights, mask.shown) * _inverse_sum(weights, last)
-
-
-def exact_softmax(scores: torch.Tensor, mask: Mask) -> Any:
-    """Computes on plain scores the masked softmax along the last dimension that `softmax_in_stages` approximates."""
-    if mask.keep is None:
-        return scores.softmax(-1)
-    keep = mask.keep > 0.5
-    alive = keep.any(-1, keepdim=True)
-    weights = scores.masked_fill(~keep, -torch.inf).masked_fill(~alive, 0).softmax(-1)
-    return _masked(_masked(weights, alive, mask.fallback), mask.shown)
-
-
-def _masked(x: Any, factor: Any, addend: Any = None) -> Any:
-    x = x if factor is None else x * factor
-    return x if addend is None else x + addend
+    return masked(weights, mask.shown) * _inverse_sum(weights, last)
 
 
 def _inverse_sum(weights: Any, reciprocal: Activation) -> Any:

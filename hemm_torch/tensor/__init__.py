@@ -1,7 +1,10 @@
 """`EncryptedTensor`, and the torch functions that it takes."""
 
+# Importing these registers their functions.
 from hemm_torch.tensor import arithmetic, einsum, products, statistics, views
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as, encrypted_in
+from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.products import matmul
-
-__all__ = ["EncryptedTensor", "arithmetic", "einsum", "matmul", "products", "statistics", "views"]
+from hemm_torch.tensor.store import Call, Matrices, Rows, Store, Variable, forced_algorithm
+from hemm_torch.tensor.table import implements, name_of
+from hemm_torch.tensor.view import View, checked_constant

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation, power_of
-from hemm_torch.core.errors import HemmError, UnsupportedError
-from hemm_torch.core.sparse import Matrix
+from hemm_torch.core import HemmError, Matrix, UnsupportedError
+from hemm_torch.ir.weights import Sparse
 from hemm_torch.tensor import view
 from hemm_torch.tensor.masks import MINUS_INFINITY, noted
 from hemm_torch.tensor.operand import Operand
@@ -18,7 +18,7 @@ from hemm_torch.tensor.table import implements
 
 
 def constant(value: Any) -> torch.Tensor:
-    """A plaintext operand as a tensor."""
+    """Returns a plaintext operand as a tensor."""
     if isinstance(value, torch.Tensor):
         return value
     try:
@@ -158,9 +158,8 @@ def _reduce(
     dims = [dim] if isinstance(dim, int) else list(dim or range(input.ndim))
     moved = input.contents.rearranged(lambda index: index.movedim(dims, list(range(-len(dims), 0))))
     count = index.numel() // shape.numel()
-    total = moved.transform(
-        Matrix.from_dense(np.full((1, count), 1 / count if mean else 1.0)), min(len(dims), input.ndim), ()
-    )
+    weights = Sparse(Matrix.from_dense(np.full((1, count), 1 / count if mean else 1.0)), "reduce")
+    total = moved.transform(weights, min(len(dims), input.ndim), ())
     return input.derived(total.rearranged(lambda index: index.reshape(shape))).to(dtype or input.dtype)
 
 

@@ -12,14 +12,17 @@ from hemm_torch.approx.activation import Activation
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats, Indices, Matrix
-from hemm_torch.kernels.matmul.algorithm import LinearMap
-from hemm_torch.kernels.matmul.choice import Clock, choose_map
-from hemm_torch.kernels.matmul.eager import Factor, multiply_now
+from hemm_torch.core import Floats, HemmError, Indices
+from hemm_torch.ir.cipher import Context
+from hemm_torch.ir.weights import Weights
+from hemm_torch.kernels.cost import CostModel
+from hemm_torch.kernels.matmul.choice import layer_call
+from hemm_torch.kernels.matmul.task import Layer
 from hemm_torch.kernels.polynomial import ScaledSeries
+from hemm_torch.kernels.transform import LinearTransform
 from hemm_torch.layouts.conversion import across_rows
 from hemm_torch.layouts.tiling import Tiling, power_of_two_above
+from hemm_torch.tensor.eager import EagerFactor, multiply_now, run_call
 from hemm_torch.tensor.store import Matrices, Rows, Store, forced_algorithm
 from hemm_torch.tensor.view import to_floats
 
@@ -61,25 +64,25 @@ class CiphertextStore(Store):
     def fresh_rows(self, number: int) -> Rows:
         return fresh_rows(number, self.tiling.slots)
 
-    def transform(self, matrix: Matrix, groups: Indices, *, weighted: bool) -> Store:
+    def transform(self, weights: Weights, groups: Indices, shape: Sequence[int]) -> Store:
         self._require_usable([self], depth=1)
-        weights, evaluator = matrix.over_groups(groups, self.features).without_zeros(), self.evaluator
-        problem = LinearMap(weights, self.tiling, self.tiling.with_features(weights.shape[0]))
-        algorithm = choose_map(problem, Clock(evaluator.backend, self.ciphertexts.level), forced_algorithm.get())
-        blocks = [algorithm.run(evaluator, block, Constants()) for block in self.ciphertexts.split(self.tiling.tiles)]
-        bound = self.bound * matrix.gain
-        return self._result(Ciphertexts.join(blocks), bound, features=weights.shape[0], junk=False, block=None)
+        target = self.tiling.with_features(len(groups) * weights.shape[0])
+        cost = CostModel(self.evaluator.backend, self.ciphertexts.level)
+        call = layer_call(Layer(weights, groups, self.tiling, target), cost, forced_algorithm.get())
+        operand = EagerFactor(self.ciphertexts, self.tiling, groups[None])
+        result = run_call(self.evaluator, call, [operand], weights, self.rows.number)
+        return self._result(result, self.bound * _gain(weights), features=target.features, junk=False, block=None)
 
-    def transform_across_rows(self, matrix: Matrix, groups: Indices, rows: Rows) -> Store:
+    def transform_across_rows(self, weights: Weights, groups: Indices, rows: Rows) -> Store:
         self._require_usable([self], depth=1)
         if forced_algorithm.get() not in (None, "diagonal"):
             raise HemmError(f"These keys allow only 'diagonal' here. For {forced_algorithm.get()!r}, use hemm.convert.")
-        weights = matrix.over_groups(groups, self.rows.number * self.features)
-        target = Tiling(self.tiling.slots, rows.lanes, weights.shape[0] // rows.number)
-        result = across_rows(weights, self.tiling, target).run(self.evaluator, self.ciphertexts, Constants())
-        return self._result(
-            result, self.bound * matrix.gain, features=target.features, rows=rows, junk=False, block=None
-        )
+        whole = weights.matrix.over_groups(groups, self.rows.number * self.features)
+        target = Tiling(self.tiling.slots, rows.lanes, whole.shape[0] // rows.number)
+        placed = across_rows(whole, self.tiling, target)
+        result = LinearTransform.plan(*placed).run(Context(self.evaluator), self.ciphertexts, lambda: placed[0])
+        bound = self.bound * _gain(weights)
+        return self._result(result, bound, features=target.features, rows=rows, junk=False, block=None)
 
     def weighted_sum(self, terms: Sequence[tuple[CiphertextStore, float]], bias: Floats) -> Store:
         self._require_usable([store for store, _ in terms])
@@ -107,16 +110,17 @@ class CiphertextStore(Store):
                 bound, unit = bound * source.bound, unit * source.unit
             else:
                 values = to_floats(source)
-                factors.append(Factor(values[None], index, Tiling(self.tiling.slots, 1, len(values))))
+                factors.append(EagerFactor(values[None], Tiling(self.tiling.slots, 1, len(values)), index))
                 bound *= float(np.abs(values).max())
         product, tiling, block = multiply_now(self.evaluator, factors, forced_algorithm.get())
         changes = {"rows": Rows(1, 1), "features": tiling.size, "unit": unit, "junk": tiling.junk, "block": block}
         return self._result(product, bound, **changes), tiling.places.reshape(*left.elements.shape[:2], -1)
 
-    def _as_factor(self, index: Indices) -> Factor:
+    def _as_factor(self, index: Indices) -> EagerFactor:
         tiling = self.tiling
         positions = tiling.flat_position(*np.divmod(index, self.features))
-        return Factor(self.ciphertexts, positions, tiling.flat(self.rows.number), self.block or (tiling.lanes,) * 2)
+        block = self.block or (tiling.lanes, tiling.lanes)
+        return EagerFactor(self.ciphertexts, tiling.flat(self.rows.number), positions, block)
 
     def activate(self, activation: Activation) -> Store:
         self._require_usable([self])
@@ -159,3 +163,8 @@ class CiphertextStore(Store):
                 "the model, or apply it after decrypting."
             )
         return replace(self, ciphertexts=ciphertexts, bound=max(bound, 1.0), **changes)
+
+
+def _gain(weights: Weights) -> float:
+    """Returns the most that a map can multiply the largest magnitude of a vector by."""
+    return float(weights.magnitudes().apply(np.ones((1, weights.shape[1]))).max())

@@ -1,10 +1,9 @@
 """`EncryptedTensor`, the encrypted tensor that users hold."""
 
-from __future__ import annotations
-
 from typing import Any, cast
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from hemm_torch.tensor.ciphertext_store import CiphertextStore
 from hemm_torch.tensor.operand import Operand
@@ -57,3 +56,7 @@ class EncryptedTensor(Operand):
             f"EncryptedTensor(shape={tuple(self.shape)}, dtype={self.dtype}, levels_left={self.levels_left}, "
             f"backend={self.store.evaluator.backend.name!r})"
         )
+
+
+def encrypted_in(structure: Any) -> list[EncryptedTensor]:
+    return [leaf for leaf in tree_leaves(structure) if isinstance(leaf, EncryptedTensor)]

@@ -7,10 +7,11 @@ it reaches a softmax. So while tracing, each notes how it was made, and the soft
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 
+from hemm_torch.ir.masked_softmax import Mask
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.store import Variable
 from hemm_torch.tensor.view import View
@@ -47,15 +48,6 @@ def noted(result: Operand, kind: Literal["add", "scale", "fill"], first: Operand
         second = second if second is None else second.clone()
         view.store.origin = Origin(kind, view.index, first.clone(), second, number)
     return result
-
-
-class Mask(NamedTuple):
-    """A masked softmax normalizes `exp(scores) · keep + fallback` and multiplies by `shown`. `None` omits a part."""
-
-    keep: Any = None
-    fallback: Any = None
-    """The weights for rows in which every score is masked. They sum to 1 in such a row, and are 0 in the others."""
-    shown: Any = None
 
 
 def unmasked(x: Any, dim: int, keep: Any) -> tuple[Any, Mask]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core import HemmError, UnsupportedError
 from hemm_torch.tensor.store import Call
 from hemm_torch.tensor.table import call_handler, is_in_place, name_of
 from hemm_torch.tensor.view import View

@@ -1,14 +1,16 @@
 """Matrix products."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Matrix
-from hemm_torch.kernels.matmul.choice import product_algorithms
-from hemm_torch.kernels.matmul.registry import check_name
+from hemm_torch.core import HemmError
+from hemm_torch.ir.convolution import Convolution
+from hemm_torch.ir.weights import Dense, Weights
+from hemm_torch.kernels.matmul.grids import ProductAlgorithm
+from hemm_torch.kernels.matmul.registry import check_name, registered
 from hemm_torch.tensor import view
 from hemm_torch.tensor.arithmetic import add, constant, mul
 from hemm_torch.tensor.operand import Operand
@@ -20,7 +22,7 @@ _LARGEST_COPIED = 2**12
 
 
 def matmul(a: Any, b: Any, algorithm: str | None = None) -> Any:
-    """`a @ b`, by the named algorithm or else by the one that is predicted to be fastest."""
+    """Computes `a @ b`, by the named algorithm or else by the one that is predicted to be fastest."""
     check_name(algorithm)
     token = forced_algorithm.set(algorithm)
     try:
@@ -37,7 +39,7 @@ def _matmul(input: Any, other: Any) -> Any:
     left: Any = a.unsqueeze(0) if a.ndim == 1 else a
     right: Any = b.unsqueeze(1) if b.ndim == 1 else b
     store = (left if isinstance(left, Operand) else right).contents.store
-    by_kernel = not store.is_traced and forced_algorithm.get() in product_algorithms()
+    by_kernel = not store.is_traced and forced_algorithm.get() in registered(ProductAlgorithm)
     if by_kernel or all(isinstance(x, Operand | Variable) for x in (a, b)):
         product = _of_matrices(left, right)
     elif isinstance(a, Operand):
@@ -62,14 +64,15 @@ def _with_weights(x: Any, weights: torch.Tensor) -> Any:
     inner, width = weights.shape[-2:]
     batch = np.broadcast_shapes(x.shape[:-2], weights.shape[:-2])
     x = x.expand(*batch, *x.shape[-2:])
-    # A stack of weight matrices is one block-diagonal matrix.
     stack = batch[len(batch) - weights.ndim + 2 :]
-    blocks = view.to_floats(weights.expand(*stack, inner, width).mT).reshape(-1, width, inner)
-    pattern = Matrix.from_dense(blocks[0])
-    if len(blocks) > 1:
-        pattern = pattern.over_groups(np.arange(len(blocks) * inner).reshape(-1, inner), len(blocks) * inner)
-    rows_first = x.movedim(-2, -2 - len(stack)).contents
-    product = rows_first.transform(pattern.with_values(blocks.ravel()), len(stack) + 1, (*stack, width), weighted=True)
+    blocks, count = view.checked_constant(weights).expand(*stack, inner, width).mT, math.prod(stack)
+    layer: Weights = Dense(blocks.reshape(-1, inner))
+    if count > 1:
+        # A stack of weight matrices is a grouped convolution of a single pixel.
+        layer = Convolution(
+            blocks.reshape(-1, inner, 1), (count * inner, 1), (count * width, 1), (1,), (0,), (1,), count
+        )
+    product = x.movedim(-2, -2 - len(stack)).contents.transform(layer, len(stack) + 1, (*stack, width))
     return x.derived(product, weights).movedim(-2 - len(stack), -2)
 
 
@@ -89,11 +92,8 @@ def _of_matrices(a: Any, b: Any) -> Any:
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
 
     def matrices(x: Any) -> Matrices:
-        source, index = (
-            (x.contents.store, x.contents.index)
-            if isinstance(x, Operand)
-            else (x.flatten(), torch.arange(x.numel()).reshape(x.shape))
-        )
+        source = x.contents.store if isinstance(x, Operand) else x.flatten()
+        index = x.contents.index if isinstance(x, Operand) else torch.arange(x.numel()).reshape(x.shape)
         return Matrices(source, index.expand(*batch, *x.shape[-2:]).reshape(-1, *x.shape[-2:]).numpy())
 
     product, index = store.matmul(*map(matrices, stacks))

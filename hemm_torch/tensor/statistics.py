@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.tensor import view
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.table import implements

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.core.errors import HemmError, UnsupportedError
-from hemm_torch.core.sparse import Floats, Indices, Matrix
+from hemm_torch.core import Floats, HemmError, Indices, UnsupportedError
+from hemm_torch.ir.weights import Weights
 
 forced_algorithm: ContextVar[str | None] = ContextVar("forced_algorithm", default=None)
 
@@ -47,43 +47,43 @@ class Store(ABC):
     features: int
     is_traced = False
     origin: object = None
-    """While tracing, how it was made, in case that turns out to be a mask."""
+    """While tracing, it says how the store was made, in case that turns out to be a mask."""
 
     @abstractmethod
-    def transform(self, matrix: Matrix, groups: Indices, *, weighted: bool) -> Store:
-        """Applies `matrix` to each group of features, in every row. A layer's weights are `weighted`."""
+    def transform(self, weights: Weights, groups: Indices, shape: Sequence[int]) -> Store:
+        """Applies `weights` to each of the `(count, size)` groups of features in every row, giving each this shape."""
 
     @abstractmethod
-    def transform_across_rows(self, matrix: Matrix, groups: Indices, rows: Rows) -> Store:
-        """The same for groups of any elements, numbered `row * features + feature`."""
+    def transform_across_rows(self, weights: Weights, groups: Indices, rows: Rows) -> Store:
+        """Does the same for groups of any elements, numbered `row * features + feature`."""
 
     @abstractmethod
     def fresh_rows(self, number: int) -> Rows:
-        """How that many rows lie in a new tensor."""
+        """Returns how that many rows lie in a new tensor."""
 
     @abstractmethod
     def weighted_sum(self, terms: Sequence[tuple[Any, float]], bias: Floats) -> Store:
-        """`Σ factor · store + bias`, where `bias` has one row or all."""
+        """Computes `Σ factor · store + bias`, where `bias` has one row or all."""
 
     @abstractmethod
     def sum_of_products(self, pairs: Sequence[tuple[Any, Any]]) -> Store: ...
 
     @abstractmethod
     def matmul(self, left: Matrices, right: Matrices) -> tuple[Store, Indices]:
-        """The products, and where their elements are. Constants are taken only by a store that is not traced."""
+        """Returns the products, and where their elements are. Only a store that is not traced takes constants."""
 
     @abstractmethod
     def activate(self, activation: Activation) -> Store: ...
 
     def softmax(self, groups: Indices, masks: Sequence[Any]) -> Store:
-        """Over each group of features. `masks` are the parts of a `Mask`, as stores or rows of constants."""
+        """Takes the softmax of each group of features. `masks` are the parts of a `Mask`, as stores or constants."""
         raise HemmError(
             "Softmax runs as polynomials, which need the range of its input. Use hemm.nn.EncSoftmax with "
             "input_range=(low, high), or let hemm.convert calibrate it."
         )
 
     def variable(self, values: torch.Tensor) -> Store:
-        """A store for `(rows, features)` plain values that differ from call to call."""
+        """Returns a store for `(rows, features)` plain values that differ from call to call."""
         raise UnsupportedError("a plain input of one model cannot meet an encrypted tensor from outside it")
 
     def perform(self, call: Call, run: Callable[[], Any]) -> Any:

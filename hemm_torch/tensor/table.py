@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from hemm_torch.core.errors import HemmError, UnsupportedError
+from hemm_torch.core import HemmError, UnsupportedError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}

@@ -14,18 +14,25 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats, Indices, Matrix
+from hemm_torch.core import Floats, HemmError, Indices, Matrix
+from hemm_torch.ir.weights import Sparse, Weights
 from hemm_torch.tensor.store import Rows, Store, Variable
 
 
-def to_floats(constant: torch.Tensor) -> Floats:
-    """A private copy of a plaintext operand."""
+def checked_constant(constant: torch.Tensor) -> torch.Tensor:
+    """Returns a plaintext operand on the CPU and without a gradient, if it can be used. It makes no copy."""
     if isinstance(constant, Variable):
         raise HemmError("A plain input cannot serve as these weights. Make them a parameter of the model.")
-    if constant.is_complex() or not torch.isfinite(constant).all():
+    # The extremes show any nan or inf, and take no memory to find.
+    extremes = torch.stack(constant.detach().aminmax()) if constant.is_floating_point() else torch.zeros(1)
+    if constant.is_complex() or not extremes.isfinite().all():
         raise HemmError("A plaintext operand holds nan, inf or complex values. Only finite real numbers can be used.")
-    return constant.detach().to("cpu", torch.float64, copy=True).numpy()
+    return constant.detach().cpu()
+
+
+def to_floats(constant: torch.Tensor) -> Floats:
+    """Returns a private copy of a plaintext operand, in doubles."""
+    return checked_constant(constant).to(torch.float64, copy=True).numpy()
 
 
 def _uniform(per_row: Floats | Indices) -> bool:
@@ -40,7 +47,7 @@ class Placement:
     index: torch.Tensor
 
     def arrange(self, values: torch.Tensor) -> torch.Tensor:
-        """`values`, broadcast to the tensor's shape, as the store's rows and features."""
+        """Returns `values`, broadcast to the tensor's shape, as the store's rows and features."""
         order = torch.empty(self.index.numel(), dtype=torch.int64)
         order[self.index.flatten()] = torch.arange(len(order))
         return values.expand(self.index.shape).reshape(-1)[order].reshape(self.rows.number, -1)
@@ -58,21 +65,21 @@ class View:
     def expanded(self, shape: Sequence[int]) -> View:
         return View(self.store, self.index.expand(*shape) if shape else self.index)
 
-    def transform(self, matrix: Matrix, dims: int, shape: Sequence[int], *, weighted: bool = False) -> View:
-        """Applies `matrix` to the last `dims` dimensions, which become `shape`."""
+    def transform(self, weights: Weights, dims: int, shape: Sequence[int]) -> View:
+        """Applies `weights` to the last `dims` dimensions, which become `shape`."""
         store, leading = self.store, self.index.shape[: self.index.ndim - dims]
         given = math.prod(self.index.shape[len(leading) :])
-        if given != matrix.shape[1]:
+        if given != weights.shape[1]:
             raise HemmError(
-                f"A layer that takes {matrix.shape[1]} features got {given}, from shape {tuple(self.index.shape)}."
+                f"A layer that takes {weights.shape[1]} features got {given}, from shape {tuple(self.index.shape)}."
             )
         groups = self.index.reshape(-1, given).numpy()
         result_shape = (*leading, *shape)
         if (order := self._row_order(groups)) is None:
             fresh = self._fresh_placement(result_shape)
-            return View(store.transform_across_rows(matrix, groups, fresh.rows), fresh.index)
-        result = store.transform(matrix, groups[order[: len(order) // store.rows.number]], weighted=weighted)
-        index = torch.from_numpy(np.argsort(order))[:, None] * matrix.shape[0] + torch.arange(matrix.shape[0])
+            return View(store.transform_across_rows(weights, groups, fresh.rows), fresh.index)
+        result = store.transform(weights, groups[order[: len(order) // store.rows.number]], shape)
+        index = torch.from_numpy(np.argsort(order))[:, None] * weights.shape[0] + torch.arange(weights.shape[0])
         return View(result, index.reshape(result_shape))
 
     def scale(self, factor: torch.Tensor) -> View:
@@ -107,7 +114,7 @@ class View:
         return View(self._moved(placement).activate(activation), placement.index)
 
     def _row_order(self, groups: Indices) -> Indices | None:
-        """The groups sorted by row, if each stays within a row and all rows have the same ones."""
+        """Returns the order of the groups by row, if each stays within a row and all rows have the same ones."""
         number, features = self.store.rows.number, self.store.features
         if len(groups) % number:
             return None
@@ -124,7 +131,7 @@ class View:
         return Placement(rows, torch.arange(math.prod(shape)).reshape(tuple(shape)))
 
     def _placement(self) -> Placement:
-        """The placement that this view reaches at the least cost."""
+        """Returns the placement that this view reaches at the least cost."""
         if self._is_whole_store():
             return Placement(self.store.rows, self.index)
         # The elements keep the order that they have in the store, so that a layer's tokens stay apart.
@@ -135,20 +142,22 @@ class View:
         return Placement(self.store.rows, torch.from_numpy(np.argsort(order)).reshape(self.index.shape))
 
     def _moved(self, placement: Placement, factors: Floats | None = None) -> Store:
-        """A store with this view's elements as `placement` wants them, each times its factor."""
+        """Returns a store with this view's elements as `placement` wants them, each times its factor."""
         store, sources = self.store, placement.arrange(self.index).numpy()
         within_row = sources - np.arange(len(sources))[:, None] * store.features
         by_row = store.rows == placement.rows and _uniform(within_row) and sources[0].max() < store.features
         if by_row and factors is None and np.array_equal(sources[0], np.arange(store.features)):
             return store
-        factors = np.ones(sources.shape) if factors is None else factors
+        name, factors = ("gather", np.ones(sources.shape)) if factors is None else ("scale", factors)
         if by_row and _uniform(factors):
-            return store.transform(Matrix.diagonal(factors[0].copy()), sources[:1], weighted=False)
-        return store.transform_across_rows(Matrix.diagonal(factors.ravel()), sources.reshape(1, -1), placement.rows)
+            return store.transform(Sparse(Matrix.diagonal(factors[0].copy()), name), sources[:1], sources.shape[1:])
+        return store.transform_across_rows(
+            Sparse(Matrix.diagonal(factors.ravel())), sources.reshape(1, -1), placement.rows
+        )
 
 
 def _aligned(operands: Sequence[View | torch.Tensor]) -> tuple[list[Store], torch.Tensor]:
-    """Stores in which the broadcast operands lie alike, and their common index."""
+    """Returns stores in which the broadcast operands lie alike, and their common index."""
     shape = np.broadcast_shapes(*(x.index.shape if isinstance(x, View) else x.shape for x in operands))
     expanded = [x.expanded(shape) if isinstance(x, View) else x for x in operands]
     views = [x for x in expanded if isinstance(x, View)]
@@ -164,7 +173,7 @@ def _aligned(operands: Sequence[View | torch.Tensor]) -> tuple[list[Store], torc
 
 
 def add(x: View, y: View | Variable, factor: float = 1.0) -> View:
-    """`x + factor · y`"""
+    """Computes `x + factor · y`."""
     (first, second), index = _aligned([x, y])
     return View(first.weighted_sum([(first, 1.0), (second, factor)], np.zeros((1, first.features))), index)
 
@@ -175,13 +184,13 @@ def sum_of_products(pairs: Sequence[tuple[View | torch.Tensor, View | torch.Tens
 
 
 def placed_like(x: View, model: View) -> View:
-    """`x`, broadcast, in a store whose elements lie as those of `model` do."""
+    """Returns `x`, broadcast, in a store whose elements lie as those of `model` do."""
     placement = model._placement()
     return View(x.expanded(model.index.shape)._moved(placement), placement.index)
 
 
 def softmax(x: View, masks: Sequence[View | torch.Tensor | None]) -> View:
-    """Along the last dimension. The masks have the shape of `x`."""
+    """Takes the softmax along the last dimension. The masks have the shape of `x`."""
     placement = x._placement()
     x = View(x._moved(placement), placement.index)
     groups = x.index.reshape(-1, x.index.shape[-1]).numpy()

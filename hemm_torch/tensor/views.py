@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from hemm_torch.core.errors import UnsupportedError
-from hemm_torch.core.sparse import Matrix
+from hemm_torch.core import Matrix, UnsupportedError
+from hemm_torch.ir.weights import Sparse
 from hemm_torch.tensor.arithmetic import add
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.store import Variable
@@ -73,7 +73,7 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
     flat = sources.flatten().numpy()
     rows = np.flatnonzero(flat >= 0)
     embedding = Matrix((len(flat), inner.numel()), rows, flat[rows], np.ones(len(rows)))
-    padded = input.derived(input.contents.transform(embedding, dims, sources.shape))
+    padded = input.derived(input.contents.transform(Sparse(embedding), dims, sources.shape))
     return add(padded, (sources < 0).to(input.dtype) * value) if value else padded
 
 

@@ -199,7 +199,8 @@ def test_a_fork_draws_fresh_seeds():
 def test_the_table_bounds_every_key_and_ciphertext(algorithm, security):
     example = (torch.rand(8, 8), torch.rand(8, 8))
     spec = hemm.convert(torch.matmul, example, algorithm=algorithm, security=security, rlwe_only=True).spec
-    parts = [*spec.parameters.keys, *(layout.format for layouts in spec.layouts.values() for layout in layouts)]
+    layouts = spec.packings[0].layouts.values()
+    parts = [*spec.parameters.keys, *(stack.format for layout in layouts for stack in layout.stacks)]
     widest = max(part.basis.modulus.bit_length() for part in parts)
     assert widest == spec.parameters.modulus_bits <= MODULUS_LIMITS[security][spec.parameters.ring_degree]
 

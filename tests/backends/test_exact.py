@@ -10,8 +10,8 @@ import pytest
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import backend_type, open_backend
-from hemm_torch.compiler.exact_moduli import exact_parameters
-from hemm_torch.compiler.moduli import ring_degrees
+from hemm_torch.compiler.parameters.exact_moduli import exact_parameters
+from hemm_torch.compiler.parameters.moduli import ring_degrees
 from hemm_torch.core.counts import Counts
 from hemm_torch.core.errors import HemmError
 from hemm_torch.core.exact_noise import spare_bits

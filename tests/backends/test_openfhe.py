@@ -20,7 +20,7 @@ from hemm_torch.backends.openfhe import library as openfhe_library
 from hemm_torch.backends.openfhe.ckks import OpenFheCkks
 from hemm_torch.backends.openfhe.library import library
 from hemm_torch.backends.registry import open_backend
-from hemm_torch.compiler.moduli import general_parameters
+from hemm_torch.compiler.parameters.moduli import general_parameters
 from hemm_torch.core.parameters import find_primes
 from tests.backends.support import Party, make_parameters
 from tests.support import assert_matches, needs_openfhe

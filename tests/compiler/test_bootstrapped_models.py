@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.compiler import memory
+from hemm_torch.model import memory
 
 
 class Residual(nn.Module):
@@ -58,7 +58,7 @@ def test_the_plan_shows_each_bootstrap_and_progress_reports_it():
     model(client.encrypt(deep(20)[1][:1]), progress=seen.append)
     assert seen == model.plan.steps
     assert {step.levels for step in bootstraps(model)} == {(parameters.entry_level, parameters.exit_level)}
-    assert len(re.findall(r"^bootstrap of \d+", str(model.plan), re.MULTILINE)) == len(bootstraps(model))
+    assert len(re.findall(r"^bootstrap of \d+", model.plan.details(), re.MULTILINE)) == len(bootstraps(model))
     assert f"Bootstraps: {len(bootstraps(model))}, of 8 slots" in str(model.plan)
 
 

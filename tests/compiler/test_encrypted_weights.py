@@ -67,7 +67,7 @@ def test_it_holds_no_constant_in_the_clear(algorithm):
     assert fractions_in(model)
     assert not fractions_in(hidden)
     assert not hidden.state_dict()
-    for operation in hidden._executor.decisions.packings[0].program.operations:
+    for operation in hidden._compiled.programs[0].operations:
         assert all(factor == round(factor) for factor in getattr(operation, "factors", ()))
 
 

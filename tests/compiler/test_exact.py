@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from tests.matmul.test_products import KERNELS
+from tests.kernels.matmul.test_products import KERNELS
 from tests.support import REAL_BACKENDS, small
 
 SERVED = [("bfv", "tenseal"), ("bfv", "openfhe"), ("bgv", "openfhe"), ("bfv", "simulate"), ("bgv", "simulate")]

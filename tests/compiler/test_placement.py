@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hemm_torch.compiler.bootstrapping.placement import Job, place
+from hemm_torch.compiler.levels.placement import Job, place
 
 TOP = 6
 

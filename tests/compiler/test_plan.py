@@ -6,7 +6,7 @@ from torch import nn
 
 import hemm_torch as hemm
 import models
-from hemm_torch.compiler import packing
+from hemm_torch.compiler.schedule import estimate
 from hemm_torch.core.parameters import MODULUS_LIMITS
 from hemm_torch.nn import EncSquare
 from tests.support import REAL_BACKENDS, assert_converts, assert_matches, small
@@ -85,7 +85,7 @@ def test_the_mnist_cnn_on_both_packings():
         assert_matches(client.decrypt(y), net(batch))
     assert_matches(client.decrypt(client.encrypt(images[:1])), images[:1])
     for word in ("conv", "784 → 256", "diagonal", "5 → 4", " ms", "proved", "calibrated", "Public keys", "128-bit"):
-        assert word in str(plan)
+        assert word in plan.details()
 
 
 def test_planning_is_deterministic():
@@ -99,13 +99,13 @@ def test_planning_is_deterministic():
 def test_keys_past_the_cap_are_composed(monkeypatch):
     layer, x = nn.Linear(400, 400), torch.randn(1, 400)
     uncapped = assert_converts(layer, x).plan
-    monkeypatch.setattr(packing, "MAX_KEY_BYTES", 1)
+    monkeypatch.setattr(estimate, "MAX_KEY_BYTES", 1)
     assert assert_converts(layer, x).plan.key_bytes < uncapped.key_bytes / 2
 
 
 def test_weights_past_the_budget_are_encoded_on_each_call():
     model = assert_converts(nn.Linear(40, 40), torch.randn(1, 40), cache_bytes=0)
-    assert not model._executor.cache._entries
+    assert not model._compiled.cache._entries
     assert model.plan.steps[0].counts["encodings"] == model.plan.steps[0].counts["plain_multiplications"]
 
 

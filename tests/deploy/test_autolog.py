@@ -63,7 +63,7 @@ def test_a_round_trip_gets_a_run_of_its_own():
     assert (run.info.run_name, run.info.status) == ("Scores", "FINISHED")
     assert parameters["plan/modulus_bits"] == str(model.plan.parameters.modulus_bits)
     assert (parameters["convert/precision"], parameters["convert/tolerance"]) == ("12", "0.01")
-    assert mlflow.artifacts.load_text(f"{run.info.artifact_uri}/plan.txt").strip() == str(model.plan)
+    assert mlflow.artifacts.load_text(f"{run.info.artifact_uri}/plan.txt").strip() == model.plan.details()
     assert history(run, "server/rows") == [1, 5]
     assert [len(history(run, f"{x}/seconds")) for x in ("convert", "keygen", "encrypt", "decrypt")] == [1, 1, 2, 2]
     assert (metrics["server/request_bytes"], metrics["server/response_bytes"]) == (request.nbytes, response.nbytes)

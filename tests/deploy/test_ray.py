@@ -11,11 +11,8 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.compiler import product_planner
-from hemm_torch.compiler.executor import Executor
-from hemm_torch.compiler.spec import ProductSpec
-from hemm_torch.kernels.matmul.blas.choice import ALGORITHMS
-from tests.support import assert_matches, small
+from hemm_torch.model.compiled import Compiled
+from tests.support import ALGORITHMS, allow_coefficients_at_any_size, assert_matches, in_coefficients, small
 
 ray = pytest.importorskip("ray")
 
@@ -109,12 +106,11 @@ class TestTiles:
 
     @pytest.fixture(autouse=True)
     def _at_any_size(self, monkeypatch):
-        monkeypatch.setattr(product_planner, "LEAST_TERMS", 0)
-        monkeypatch.setattr(product_planner, "_SLOT_SECONDS", (1, 1))
+        allow_coefficients_at_any_size(monkeypatch)
 
     def check(self, function, example, inputs, **options):
         model, client = small(function, example, **options)
-        assert isinstance(model.spec, ProductSpec)
+        assert in_coefficients(model.spec)
         spread, request = hemm.ray.distribute(model), client.encrypt(*inputs)
         result = client.decrypt(spread(request))
         assert_matches(result, function(*inputs), 2**-8)
@@ -180,11 +176,11 @@ def test_no_secret_is_sent(monkeypatch):
 def dying(model, should_die):
     """The model, whose worker kills itself after the first step of a task if `should_die` says so."""
 
-    class Dying(Executor):
-        def run(self, values, progress):
+    class Dying(Compiled):
+        def run(self, values):
             return super().run(values, lambda _: should_die() and os.kill(os.getpid(), signal.SIGKILL))
 
-    executor = model._executor
+    executor = model._compiled
     return hemm.EncryptedModel(None, Dying(*(getattr(executor, field.name) for field in fields(executor))))
 
 

@@ -66,3 +66,19 @@ def test_a_mask_to_add_cannot_be_encrypted():
     example = {"hidden_states": torch.randn(BATCH, LENGTH, WIDTH), "attention_mask": padding_mask("eager")}
     with pytest.raises(hemm.HemmError, match=r"attention_mask.* hemm\.plain"):
         hemm.convert(build("bert", "eager")[1], example)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("layers", "rows"), [(1, 64), (2, 8)])
+def test_an_untrained_bert_emulates_its_own_calibration_rows(layers, rows):
+    """Its norms follow each other closely, so that one can hide a large error of another."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": layers, "num_attention_heads": 2, "intermediate_size": 16}
+    net = AutoModel.from_config(BertConfig(vocab_size=50, **sizes)).eval()
+    x = net.embeddings.word_embeddings(torch.randint(50, (rows, LENGTH)))
+
+    def encode(x):
+        return net(inputs_embeds=x).last_hidden_state
+
+    model = hemm.convert(encode, x[:1], calibration=x, security=None)
+    for _ in range(3):
+        assert_matches(model.emulate(x), encode(x), 0.02)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import hemm_torch as hemm
-from hemm_torch.compiler.capture import capture
+from hemm_torch.compiler.trace.capture import capture
 from tests.support import assert_converts, assert_matches, general_client
 
 CLOSE = 0.011
@@ -34,7 +34,7 @@ FUNCTIONS = {
 
 def assert_traces_exactly(function, x):
     """Without polynomials, so that a wrong window cannot hide in their error."""
-    captured = capture(function, x, "auto", gathers=True)
+    captured = capture(function, x, "auto")
     (node,), (output,) = captured.graph.outputs, captured.interface.outputs
     rows = captured.graph.evaluate(captured.interface.rows(captured.example))[node]
     assert_matches(output.shaped(torch.from_numpy(rows), len(x)), function(x), 1e-12)

@@ -7,14 +7,11 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
+from hemm_torch.backends.additive.builder import schoolbook_circuit
 from hemm_torch.backends.additive.circuit import Circuit
 from hemm_torch.backends.additive.parameters import AdditiveParameters
 from hemm_torch.backends.protocol import Ciphertext, KeyMaterial
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import Counts, Floats, HemmError, Matrix, Parameters, Traits
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Prices(NamedTuple):
 
 
 class AdditiveBackend(ABC):
-    """It has the protocol's keys, encryption and bytes. Circuits take the place of its arithmetic."""
+    """A backend with one slot and no levels. All of its arithmetic runs as circuits."""
 
     traits: ClassVar[Traits] = AdditiveTraits()
 
@@ -47,7 +44,7 @@ class AdditiveBackend(ABC):
 
     @abstractmethod
     def evaluate(self, keys: KeyMaterial, circuit: Circuit, xs: Sequence[Ciphertext]) -> list[Ciphertext]:
-        """The circuit's outputs for each run of as many ciphertexts as it has inputs."""
+        """Returns the circuit's outputs for each run of as many ciphertexts as it has inputs."""
 
     @abstractmethod
     def shift(self, keys: KeyMaterial, xs: Sequence[Ciphertext], values: Sequence[int]) -> list[Ciphertext]:
@@ -55,17 +52,23 @@ class AdditiveBackend(ABC):
 
     def seconds(self, counts: Counts, limbs: int = 0) -> float:
         prices = self.prices
-        return (
-            counts.additions * prices.addition
-            + counts.encryptions * prices.encryption
-            + counts.decryptions * prices.decryption
-        )
+        client = counts.encryptions * prices.encryption + counts.decryptions * prices.decryption
+        return counts.additions * prices.addition + client
+
+    def combine(self, keys: KeyMaterial, weights: Matrix, xs: Sequence[Ciphertext]) -> list[Ciphertext]:
+        return self.evaluate(keys, schoolbook_circuit(weights), xs)
+
+    def add(self, keys: KeyMaterial, pairs: Sequence[tuple[Ciphertext, Ciphertext]]) -> list[Ciphertext]:
+        circuit = schoolbook_circuit(Matrix.from_dense(np.ones((1, 2))))
+        return self.evaluate(keys, circuit, [x for pair in pairs for x in pair])
+
+    def truncate(self, xs: Sequence[Ciphertext], limbs: int) -> list[Ciphertext]:
+        return list(xs)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise HemmError("An additive scheme runs only what hemm.convert has planned. Put the operation in the model.")
 
-    encode = add = add_plain = add_scalar = truncate = rescale = combine = _refuse
-    multiply_plain = multiply = rotate = rotate_sum = _refuse
+    encode = add_plain = add_scalar = rescale = multiply_plain = multiply = rotate = rotate_sum = _refuse
 
 
 def rounded(slots: Floats) -> list[int]:

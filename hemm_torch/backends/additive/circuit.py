@@ -1,7 +1,5 @@
 """A straight-line program of sums, differences and whole multiples: all that an additive scheme can run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hemm_torch.core.counts import Counts
+from hemm_torch.core import Counts
 
 ADD, SUBTRACT, MULTIPLY = range(3)
 ZERO = 0

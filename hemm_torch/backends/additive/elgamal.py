@@ -14,10 +14,7 @@ from hemm_torch.backends.additive.backend import AdditiveBackend, Prices, out_of
 from hemm_torch.backends.additive.circuit import Circuit
 from hemm_torch.backends.additive.parameters import ElGamalParameters
 from hemm_torch.backends.protocol import Ciphertext, KeyMaterial, KeyRequest, Secret
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Counts, Floats, HemmError, Parameters
 
 _PRICES = {"ristretto255": Prices(0.25e-6, 20e-6, 25e-6), "p256": Prices(1.0e-6, 90e-6, 130e-6)}
 _POINT_BYTES = {"ristretto255": 32, "p256": 33}

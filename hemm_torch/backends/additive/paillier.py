@@ -15,9 +15,7 @@ from hemm_torch.backends.additive.backend import AdditiveBackend, Prices, out_of
 from hemm_torch.backends.additive.circuit import Circuit
 from hemm_torch.backends.additive.parameters import PaillierParameters
 from hemm_torch.backends.protocol import Ciphertext, KeyMaterial, KeyRequest, Secret
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, HemmError, Parameters
 
 _PRICES_AT_3072_BITS = Prices(12e-6, 6e-3, 6e-3)
 

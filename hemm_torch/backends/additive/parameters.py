@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
+from hemm_torch.core import HemmError, Parameters
 
 CURVES = ("ristretto255", "p256")
 """The curves for ElGamal. Both give 128-bit security, and the first is the default."""

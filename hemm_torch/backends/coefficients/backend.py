@@ -1,18 +1,18 @@
 """The parameters of a plan in coefficient formats, and the part of the backend protocol that holds its keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from hemm_torch.backends.coefficients.basis import PRIME_BITS, Basis
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
-from hemm_torch.backends.coefficients.keys import Keys, KeySpec, in_coefficients, in_ntt_domain
+from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind, in_coefficients, in_ntt_domain
 from hemm_torch.backends.coefficients.secret import Secret
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters, is_prime
+from hemm_torch.core import Counts, Floats, HemmError, Parameters
+from hemm_torch.core.parameters import is_prime
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class CoefficientParameters(Parameters):
     def depth(self) -> int:
         return 1
 
+    @property
+    def rotation_keys(self) -> int:
+        return sum(key.rows for key in self.keys if key.kind in (Kind.AUTOMORPHISMS, Kind.IDENTITY, Kind.GENERATORS))
+
     def validate(self) -> None:
         degree = self.ring_degree
         for primes in (self.base, *(key.basis.primes for key in self.keys)):
@@ -37,10 +41,23 @@ class CoefficientParameters(Parameters):
 
 @dataclass(frozen=True)
 class CoefficientBackend:
-    """It has no operations on slots. Algorithms work on its ciphertexts directly."""
+    """Its ciphertexts are whole matrices. It adds them, and the kernels of products work on them directly."""
 
     name: ClassVar[str] = "native"
     parameters: CoefficientParameters
+
+    def seconds(self, counts: Counts, limbs: int) -> float:
+        """Operations on matrices state their own time, which counts do not describe."""
+        return 0.0
+
+    def key_size(self, request: KeyRequest) -> int:
+        return sum(key.nbytes for key in self.parameters.keys)
+
+    def add(self, keys: Keys, pairs: Sequence[tuple[Ciphertext, Ciphertext]]) -> list[Ciphertext]:
+        return [x.map(np.copy).add(y) for x, y in pairs]
+
+    def add_plain(self, pairs: Sequence[tuple[Ciphertext, Floats]]) -> list[Ciphertext]:
+        return [Ciphertext(x.basis, x.basis.add(x.b.copy(), addend), x.a) for x, addend in pairs]
 
     def generate_keys(self, request: KeyRequest) -> tuple[Secret, Keys]:
         parameters = self.parameters

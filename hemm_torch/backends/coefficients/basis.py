@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats
 
 if TYPE_CHECKING:
     from hemm_torch._native import Prime
@@ -146,10 +146,6 @@ class Basis:
         factors = [pow(self.modulus // prime, -1, prime) for prime in self.primes]
         reduced = [[weight % prime for weight in weights] for prime in target.primes]
         result = target.empty(x.shape[1:])
-        self.kernels[0].convert(
-            result,
-            x,
-            list(zip(self.kernels, factors, fractions, strict=True)),
-            list(zip(target.kernels, reduced, strict=True)),
-        )
+        sources = list(zip(self.kernels, factors, fractions, strict=True))
+        self.kernels[0].convert(result, x, sources, list(zip(target.kernels, reduced, strict=True)))
         return result

@@ -11,8 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from hemm_torch.backends.coefficients.basis import Basis
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, HemmError
 
 Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 """The shapes of `b` and of `a`, without the first axis (the limbs) and the last (the coefficients)."""

@@ -1,7 +1,5 @@
 """The formats in which a real matrix is encrypted: how it fills the coefficients, and under which secrets."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 
@@ -10,7 +8,7 @@ import numpy as np
 from hemm_torch.backends.coefficients.basis import Basis, contiguous, padded
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext, Extents
 from hemm_torch.backends.coefficients.secret import Secret, decrypt
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats
 
 
 def quantized(values: Floats, scale: float) -> Floats:

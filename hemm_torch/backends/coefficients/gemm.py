@@ -19,8 +19,7 @@ from threadpoolctl import ThreadpoolController
 
 from hemm_torch.backends.coefficients.basis import Basis, contiguous, magnitude
 from hemm_torch.backends.coefficients.costs import FLOP, PASS, ROUNDING
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, HemmError
 
 _MOST_DIGITS = 4
 # The columns that are split, multiplied and recombined at a time. A thin product keeps its digits in the cache.

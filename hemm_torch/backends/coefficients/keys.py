@@ -4,8 +4,6 @@ A switching key is `(limbs, rows, digits · sources, N)` in the NTT domain. Its 
 of the others is a digit.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +16,7 @@ from hemm_torch.backends.coefficients import costs
 from hemm_torch.backends.coefficients.basis import Basis
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext, Extents, polynomial_bytes
 from hemm_torch.backends.coefficients.secret import Secret
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats
 
 GENERATOR = 5
 _RESIDUES_AT_ONCE = 2**19

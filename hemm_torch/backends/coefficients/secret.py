@@ -7,8 +7,7 @@ import numpy as np
 
 from hemm_torch.backends.coefficients.basis import Basis
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, HemmError
 
 
 class Secret:

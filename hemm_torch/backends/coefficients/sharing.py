@@ -1,7 +1,5 @@
 """Converts ciphertexts that share a secret into ciphertexts that share their `a` (Algorithms 1 and 2)."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The transpose of an encrypted matrix (Algorithm 4), and the products with the secret's matrix that it gives."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from hemm_torch.backends.coefficients import costs
 from hemm_torch.backends.coefficients.basis import Basis, contiguous, padded
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.keys import GENERATOR, Keys, KeySpec, Kind, by_row, in_coefficients, rekeyed
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats
 
 _KEYS_AT_ONCE = 128
 # One stage of a tweak, in passes. Most stages stay in the cache.

@@ -16,10 +16,7 @@ from hemm_torch.backends.openfhe.library import library, refusing
 from hemm_torch.backends.openfhe.recipe import MAX_RING_DEGREE
 from hemm_torch.backends.openfhe.validation import Validator
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats, Matrix
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import Floats, HemmError, Matrix, Parameters, Traits
 
 _SCALAR_BITS = 60
 OTHER_KEYS = "Use keys that were made for this model."

@@ -24,9 +24,7 @@ from hemm_torch.backends.openfhe.recipe import (
     recipe_of,
 )
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import Floats, HemmError, Traits
 
 _LEAST_SCALE_BITS = 1
 

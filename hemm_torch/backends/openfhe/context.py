@@ -12,7 +12,8 @@ from itertools import accumulate, count, islice, repeat
 from typing import Any
 
 from hemm_torch.backends.openfhe.library import library, refusing
-from hemm_torch.core.parameters import Parameters, primes_below
+from hemm_torch.core import Parameters
+from hemm_torch.core.parameters import primes_below
 
 LEAST_EXCESS = 4
 """OpenFHE adds special primes until they exceed every digit by this many bits."""

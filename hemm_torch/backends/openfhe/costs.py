@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from hemm_torch.backends.openfhe.recipe import raising_primes, recipe_of
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.parameters import Parameters
+from hemm_torch.core import Counts, Parameters
 
 # Seconds for one residue on two cores.
 _NTT_STAGE = 0.9e-9

@@ -12,10 +12,7 @@ from hemm_torch.backends.openfhe.context import derives_the_special_primes, make
 from hemm_torch.backends.openfhe.costs import OpenFheBfvCosts, OpenFheExactCosts
 from hemm_torch.backends.openfhe.library import library
 from hemm_torch.backends.protocol import Ciphertext, Plaintext, Secret
-from hemm_torch.core.exact import BgvParameters, ExactParameters, Integers
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import BgvParameters, ExactParameters, Floats, Integers, Parameters, Traits
 
 # Any that suits the template's ring: the real one is put in afterwards.
 _TEMPLATE_PLAIN_MODULUS = 65537

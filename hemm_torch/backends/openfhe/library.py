@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 _VERSION = "1.6.1"
 _SOURCE_LOCATION = re.compile(r"^\S+:l\.\d+:")

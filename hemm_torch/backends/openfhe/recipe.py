@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, count, islice
 
-from hemm_torch.core.parameters import BootstrapParameters, Parameters, is_prime, primes_below
+from hemm_torch.core import BootstrapParameters, Parameters
+from hemm_torch.core.parameters import is_prime, primes_below
 
 MAX_RING_DEGREE = 65536
 SCALE_BITS = 55

@@ -16,8 +16,7 @@ from hemm_torch.backends.openfhe.context import least_root
 from hemm_torch.backends.openfhe.keys import TAG_LENGTH, OpenFheKeys, split_at_tag
 from hemm_torch.backends.openfhe.recipe import raising_primes, recipe_of
 from hemm_torch.backends.protocol import KeyRequest, Plaintext
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, Parameters
 
 # A pointer is this mark and a number, whose top bit is set where the object follows.
 _POINTER, _NEW = 2**30, 2**31

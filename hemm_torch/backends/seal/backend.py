@@ -15,10 +15,7 @@ from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secr
 from hemm_torch.backends.seal import files
 from hemm_torch.backends.seal.costs import SealCosts
 from hemm_torch.backends.seal.validation import Form
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
-from hemm_torch.core.sparse import Floats, Matrix
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import Floats, HemmError, Matrix, Parameters, Traits
 
 _SLOT_GENERATOR = 3
 

@@ -11,10 +11,8 @@ from tenseal import sealapi
 from hemm_torch.backends.protocol import Ciphertext
 from hemm_torch.backends.seal.backend import SealBackend, SealKeys, result_of
 from hemm_torch.backends.seal.costs import SealBfvCosts
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.exact import NOISE_BUDGET_SPENT, ExactParameters
-from hemm_torch.core.sparse import Floats
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import ExactParameters, Floats, HemmError, Traits
+from hemm_torch.core.exact import NOISE_BUDGET_SPENT
 
 
 @dataclass(frozen=True)

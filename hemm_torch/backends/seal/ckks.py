@@ -11,8 +11,7 @@ from tenseal import sealapi
 from hemm_torch.backends.protocol import Ciphertext, Plaintext
 from hemm_torch.backends.seal import files
 from hemm_torch.backends.seal.backend import SealBackend, SealKeys, refusing, result_of
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, HemmError
 
 
 class SealCkks(SealBackend):

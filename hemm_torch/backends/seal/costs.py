@@ -1,8 +1,7 @@
 """The time and size model of SEAL as Python calls it."""
 
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.parameters import Parameters
+from hemm_torch.core import Counts, Parameters
 
 # Seconds for one residue. SEAL holds the GIL, so it uses one core.
 _NTT_STAGE = 1e-9

@@ -14,7 +14,7 @@ import zstandard
 from numpy.typing import NDArray
 from tenseal import sealapi
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 HEADER = struct.Struct("<5sBxxQ")
 UNCOMPRESSED, ZSTANDARD = 0, 2

@@ -20,10 +20,7 @@ from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Secret
 from hemm_torch.backends.seal import files
 from hemm_torch.backends.seal.backend import SealKeys, result_of
 from hemm_torch.backends.seal.ckks import SealCkks
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.sparse import Floats
-from hemm_torch.core.traits import Traits
+from hemm_torch.core import Counts, Floats, HemmError, Traits
 
 # Seconds for one residue that passes through one of SEAL's files.
 _CROSSING = 40e-9

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import zstandard
 
 from hemm_torch.backends.seal.files import HEADER, UNCOMPRESSED, ZSTANDARD, header, signature
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 # The magic number, the header's length and the major version. The minor one does not change the form.
 _STABLE = 4

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from hemm_torch.compiler.signature import Plain
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
+from hemm_torch.model.signature import Plain
 
 
 def call_with(function: Callable[..., Any], inputs: Any) -> Any:

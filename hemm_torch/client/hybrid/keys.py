@@ -6,8 +6,8 @@ from functools import reduce
 
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.client.client import Client
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
+from hemm_torch.model.spec import Spec
 
 
 def clients_for(specs: Mapping[str, Spec], source: Client | Callable[[Spec], Client]) -> dict[str, Client]:

@@ -19,9 +19,8 @@ from hemm_torch.client.hybrid.report import Report, Traffic
 from hemm_torch.client.hybrid.selection import replace_layers, select_layers
 from hemm_torch.client.hybrid.server import convert_layers
 from hemm_torch.compiler.convert import convert
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.observation import observed
+from hemm_torch.core import HemmError, observed
+from hemm_torch.model.spec import Spec
 from hemm_torch.nn.registry import copied
 
 

@@ -12,8 +12,8 @@ from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.calls import as_inputs, call_with, positional_names
 from hemm_torch.client.hybrid.probes import as_tokens, tensors_in
 from hemm_torch.client.hybrid.report import Traffic
-from hemm_torch.core.errors import HemmError
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.core import HemmError
+from hemm_torch.tensor import EncryptedTensor
 
 Server: TypeAlias = Callable[[str, Any], Any]
 

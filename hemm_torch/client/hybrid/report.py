@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 
-from hemm_torch.compiler.plan import duration, size, table
+from hemm_torch.core import duration, size, table
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from torch import nn
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 
 def select_layers(net: nn.Module, patterns: str | Iterable[str]) -> dict[str, nn.Module]:

@@ -11,11 +11,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 from hemm_torch.client.hybrid.calls import call_with
 from hemm_torch.client.hybrid.probes import as_tokens, is_affine, tensors_in, treats_tokens_alike
 from hemm_torch.compiler.convert import convert
-from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.options import require_number
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.errors import HemmError
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.core import HemmError
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.spec import Spec
+from hemm_torch.tensor import EncryptedTensor
 
 _CACHE_BYTES = 2**32
 # Without a polynomial, room and precision cost only a few bits of the modulus. Hidden states need both: a few of their

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from hemm_torch.compiler.signature import Key
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.formats.disk import created
+from hemm_torch.model.signature import Key
 
 SUFFIXES = (".npy", ".safetensors")
 

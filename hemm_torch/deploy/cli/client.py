@@ -6,14 +6,13 @@ from time import perf_counter
 
 from hemm_torch.backends.registry import backend_names
 from hemm_torch.client.client import Client
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.compiler.plan import duration, size
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError, duration, size
+from hemm_torch.core.progress import progress
 from hemm_torch.deploy.cli import arrays, places
 from hemm_torch.deploy.cli.command import Command, Report
-from hemm_torch.deploy.cli.progress import progress
 from hemm_torch.formats.disk import require_writable
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.spec import Spec
 
 
 def _keygen_arguments(parser: ArgumentParser) -> None:

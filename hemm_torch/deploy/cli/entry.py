@@ -11,7 +11,7 @@ from typing import NoReturn
 import torch
 from tqdm import tqdm
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.cli import client, info, planning, running, serving
 from hemm_torch.deploy.cli.command import Report
 from hemm_torch.deploy.cli.messages import one_line, with_flags

@@ -8,8 +8,7 @@ from importlib.util import find_spec
 import torch
 
 from hemm_torch.backends.registry import SCHEMES, backend_type, names_for
-from hemm_torch.compiler.plan import table
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError, table
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.formats.container import VERSION
 

@@ -14,7 +14,7 @@ from typing import Any
 import safetensors.torch
 from torch import nn
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.cli.arrays import read_arrays, require_suffix
 
 _FORMS = "Give file.py:NAME or module:NAME, or NAME(...) with literal arguments to call it."

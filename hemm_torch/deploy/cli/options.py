@@ -6,7 +6,7 @@ from typing import Any
 
 from hemm_torch.backends.registry import SCHEMES, backend_names
 from hemm_torch.compiler.options import Options
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 
 def positive(text: str) -> int:
@@ -16,7 +16,7 @@ def positive(text: str) -> int:
 
 
 def add_options(parser: ArgumentParser, *, whole_model: bool) -> None:
-    """A single product takes fewer."""
+    """Adds the flags to a command. A single product takes fewer than a whole model."""
     add = parser.add_argument_group("planning", argument_default=SUPPRESS).add_argument
     add("--scheme", choices=SCHEMES, help="default: ckks")
     add("--backend", choices=["auto", *backend_names()], help="default: auto, the fastest that serves the scheme")
@@ -25,6 +25,8 @@ def add_options(parser: ArgumentParser, *, whole_model: bool) -> None:
     add("--curve", metavar="NAME", help="for elgamal: ristretto255 (default) or p256")
     add("--rlwe-only", action=BooleanOptionalAction, help="keep a large product's inputs and results in plain RLWE")
     add("--memory-bytes", type=float, metavar="N", help="the server's memory (default: this machine's)")
+    add("--bandwidth", type=float, metavar="N", help="the link's bytes a second (default: 1e9)")
+    add("--max-key-bytes", type=float, metavar="N", help="a cap on the size of the public keys")
     if not whole_model:
         return
     add("--tolerance", type=float, metavar="X", help="the error that polynomials may add (default: 0.01)")

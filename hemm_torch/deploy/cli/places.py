@@ -6,18 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from torch.utils._pytree import tree_leaves
 from tqdm.utils import CallbackIOWrapper
 
 from hemm_torch.client.client import Client
 from hemm_torch.client.public_keys import PublicKeys
-from hemm_torch.compiler.plan import duration, size
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError, duration, size
+from hemm_torch.core.progress import progress
 from hemm_torch.deploy import files
 from hemm_torch.deploy.cli.command import Report
-from hemm_torch.deploy.cli.progress import progress
 from hemm_torch.formats.disk import created, require_writable
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.tensor import encrypted_in
 
 MODEL_HELP = "a model file, or an MLflow URI such as models:/name/1"
 
@@ -31,10 +29,6 @@ def load_encrypted(path: Path, keys: PublicKeys | Client) -> Any:
     if not encrypted_in(tensors := load(path, "tensors", keys)):
         raise HemmError(f"{path} holds nothing encrypted. Give what `hemm-torch encrypt` or `run` wrote.")
     return tensors
-
-
-def encrypted_in(structure: Any) -> list[EncryptedTensor]:
-    return [leaf for leaf in tree_leaves(structure) if isinstance(leaf, EncryptedTensor)]
 
 
 def load_client(path: Path) -> Client:

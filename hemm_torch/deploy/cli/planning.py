@@ -8,15 +8,15 @@ from typing import Any
 from hemm_torch.client.hybrid.server import ServerModel
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.explain import explain
-from hemm_torch.compiler.plan import Plan, Schedule, Step
-from hemm_torch.compiler.signature import Key, plain
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
+from hemm_torch.core.progress import progress
 from hemm_torch.deploy.cli import places
 from hemm_torch.deploy.cli.arrays import read_inputs
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.deploy.cli.network import imported_network
 from hemm_torch.deploy.cli.options import add_options, given_options, positive
-from hemm_torch.deploy.cli.progress import progress
+from hemm_torch.model.plan import Plan, Schedule, Step
+from hemm_torch.model.signature import Key, plain
 
 
 def _convert_arguments(parser: ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def _convert(arguments: Namespace) -> Report:
     options, tensors = given_options(arguments), read_inputs(arguments.example)
     example = _example(tensors, arguments.plain)
     calibration = arguments.calibration and read_inputs(arguments.calibration, list(tensors))
-    with imported_network(arguments.network, arguments.weights) as network, progress("Converting"):
+    with imported_network(arguments.network, arguments.weights) as network:
         model = convert(network, example, calibration=calibration, **options)
     places.save(model, arguments.output)
     places.save(model.spec, arguments.spec)
@@ -63,15 +63,16 @@ def _example(tensors: dict[Key, Any], unencrypted: list[str]) -> Any:
 
 def _plan_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=places.MODEL_HELP)
+    parser.add_argument("--details", action="store_true", help="show every step, and not just each module")
 
 
 def _plan(arguments: Namespace) -> Report:
-    model = places.load_model(arguments.model)
+    model, shown = places.load_model(arguments.model), Plan.details if arguments.details else Plan.__repr__
     if not isinstance(model, ServerModel):
-        return Report(str(model.plan), _plan_data(model.plan))
+        return Report(shown(model.plan), _plan_data(model.plan))
     plans = {name: model[name].plan for name in model.specs}
     return Report(
-        "\n\n".join(f"Layer {name}\n{plan}" for name, plan in plans.items()),
+        "\n\n".join(f"Layer {name}\n{shown(plan)}" for name, plan in plans.items()),
         {"layers": {name: _plan_data(plan) for name, plan in plans.items()}},
     )
 

@@ -4,13 +4,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from time import perf_counter
 
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.compiler.plan import Step
-from hemm_torch.compiler.spec import Origin
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
+from hemm_torch.core.progress import progress
 from hemm_torch.deploy.cli import places
 from hemm_torch.deploy.cli.command import Command, Report
-from hemm_torch.deploy.cli.progress import progress
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.plan import Step
+from hemm_torch.model.spec import Origin
 
 
 def _arguments(parser: ArgumentParser) -> None:

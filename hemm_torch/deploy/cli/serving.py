@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.cli import places
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.deploy.cli.options import positive

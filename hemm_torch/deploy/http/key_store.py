@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.http.protocol import DIGEST, missing_keys
 from hemm_torch.formats.disk import FilePath
 

@@ -5,8 +5,7 @@ import re
 from http import HTTPStatus
 
 from hemm_torch.backends.simulate import Simulator
-from hemm_torch.core.errors import HemmError
-from hemm_torch.core.parameters import Parameters
+from hemm_torch.core import HemmError, Parameters
 
 HEALTH, SPEC, LIMITS = "/health", "/v1/spec", "/v1/limits"
 # Keys go by the SHA-256 of their file, since the id inside one is whatever its sender wrote.

@@ -10,16 +10,16 @@ from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.server import LayerSpec
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.options import require_number
-from hemm_torch.compiler.signature import as_tensor, describe
-from hemm_torch.compiler.spec import Origin, Spec
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.core.parameters import check_security_level
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
 from hemm_torch.deploy.http.session import Session
 from hemm_torch.deploy.http.transport import Transport
 from hemm_torch.formats.disk import FilePath
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.model.signature import as_tensor, describe
+from hemm_torch.model.spec import Origin, Spec
+from hemm_torch.tensor import EncryptedTensor
 
 
 class _Remote(AbstractContextManager[Any]):

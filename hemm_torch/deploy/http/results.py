@@ -7,9 +7,8 @@ from typing import Any
 from torch.utils._pytree import tree_map_only
 
 from hemm_torch.backends.evaluator import Ciphertexts
+from hemm_torch.tensor import EncryptedTensor, View
 from hemm_torch.tensor.ciphertext_store import CiphertextStore
-from hemm_torch.tensor.encrypted import EncryptedTensor
-from hemm_torch.tensor.view import View
 
 
 def at_lowest_modulus(outputs: Any) -> Any:

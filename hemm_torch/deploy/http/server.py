@@ -12,14 +12,14 @@ from importlib.util import find_spec
 from typing import Any
 
 from hemm_torch.client.hybrid.server import ServerModel
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http.protocol import is_loopback, require_secure
 from hemm_torch.deploy.http.service import Service, models_of
 from hemm_torch.deploy.http.settings import Settings
 from hemm_torch.deploy.http.workers import Pool, Worker
 from hemm_torch.formats.disk import FilePath
+from hemm_torch.model.module import EncryptedModel
 
 
 def serve(

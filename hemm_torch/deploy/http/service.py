@@ -7,26 +7,26 @@ from pathlib import Path
 
 from torch.utils._pytree import tree_leaves
 
+from hemm_torch.backends.coefficients.backend import CoefficientParameters
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.registry import open_backend
 from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.client.hybrid.server import ServerModel
 from hemm_torch.client.public_keys import PublicKeys
-from hemm_torch.compiler.admission import keys_serve
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.compiler.spec import ProductSpec, Spec
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http.protocol import Refusal, missing_keys
 from hemm_torch.deploy.http.results import at_lowest_modulus
-from hemm_torch.formats.specs import least_key_bytes
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.model.admission import keys_serve
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.spec import Spec
+from hemm_torch.tensor import EncryptedTensor
 
 _NATIVE = (NativeBackend.name, SealNativeBackend.name)
 
 
 def models_of(model: EncryptedModel | ServerModel) -> Mapping[str | None, EncryptedModel]:
-    """By the name of the layer, which a whole model lacks."""
+    """Returns the models by the name of their layer, which is `None` for a whole model."""
     if isinstance(model, ServerModel):
         return {name: model[name] for name in model.specs}
     return {None: model}
@@ -38,9 +38,9 @@ class Service:
         self._keys: OrderedDict[str, tuple[PublicKeys, int]] = OrderedDict()
 
     def predicted_key_bytes(self) -> int:
-        """Of one set that served every layer, made by the backend whose keys are the largest."""
+        """Returns the size of one set of keys for every layer, made by the backend whose keys are the largest."""
         specs = [model.spec for model in self._models.values()]
-        return sum(max(_key_bytes(name, spec) for name in _backends(spec)) for spec in specs)
+        return sum(max(open_backend(name, x.parameters).key_size(x.keys) for name in _backends(x)) for x in specs)
 
     def check_keys(self, digest: str, path: Path) -> None:
         self._load_keys(digest, path)
@@ -84,20 +84,15 @@ class Service:
             raise HemmError("These keys are for another model. Make a client from this server's spec.")
         if evaluator.backend.name not in (allowed := _backends(served[0].spec)):
             raise HemmError(f"These keys are of the {evaluator.backend.name} backend. Make them with one of {allowed}.")
-        vault = getattr(served[0]._executor, "vault", None)
-        if vault and vault.evaluator.key_id != evaluator.key_id:
+        weights = served[0]._compiled.encrypted_weights
+        if weights and weights.evaluator.key_id != evaluator.key_id:
             raise HemmError("This model's weights are encrypted under other keys. Pass their owner as client=.")
 
 
 def _backends(spec: Spec) -> list[str]:
-    """Those whose keys leave the server on the kernels that the plan was made for."""
-    interchangeable = spec.backend in _NATIVE and type(spec) is Spec and spec.parameters.scheme == "ckks"
+    """Returns the backends whose keys leave the server on the kernels that the plan was made for."""
+    interchangeable = spec.backend in _NATIVE and not isinstance(spec.parameters, CoefficientParameters)
+    interchangeable &= spec.parameters.scheme == "ckks"
     if interchangeable and SealNativeBackend.traits.admits(spec.parameters):
         return list(_NATIVE)
     return [spec.backend]
-
-
-def _key_bytes(backend: str, spec: Spec) -> int:
-    if isinstance(spec, ProductSpec):
-        return least_key_bytes(spec.parameters, spec.keys)
-    return open_backend(backend, spec.parameters).key_size(spec.keys)

@@ -13,7 +13,7 @@ from http import HTTPStatus
 from typing import IO, Any
 
 from hemm_torch.client.public_keys import PublicKeys
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
 from hemm_torch.deploy.http.protocol import Refusal, require_secure

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from hemm_torch.compiler.options import require_number
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.http.protocol import require_token
 from hemm_torch.formats.disk import FilePath
 

@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 import httpx
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.http.protocol import BINARY, Refusal, is_loopback, require_token
 from hemm_torch.formats.disk import FilePath
 

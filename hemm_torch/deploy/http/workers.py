@@ -21,12 +21,12 @@ from typing import Any
 import torch
 
 from hemm_torch.client.hybrid.server import ServerModel
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http.protocol import Refusal
 from hemm_torch.deploy.http.service import Service
 from hemm_torch.deploy.http.settings import Settings
+from hemm_torch.model.module import EncryptedModel
 
 _log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import os
 from importlib.util import find_spec
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 if find_spec("mlflow") is None:
     raise HemmError("hemm_torch.mlflow needs MLflow. In a clone, run: pip install '.[mlflow]'")

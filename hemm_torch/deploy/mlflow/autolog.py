@@ -13,11 +13,11 @@ import torch
 from hemm_torch.client.hybrid import HybridModel
 from hemm_torch.client.hybrid.server import ServerModel
 from hemm_torch.compiler.convert import convert
-from hemm_torch.compiler.plan import Step
-from hemm_torch.compiler.spec import Spec
 from hemm_torch.core.observation import Call, set_observer
 from hemm_torch.deploy.mlflow import figures
 from hemm_torch.deploy.mlflow.logger import METRICS, ModelLogger, RunSelector, failure_as_warning
+from hemm_torch.model.plan import Step
+from hemm_torch.model.spec import Spec
 
 
 def autolog(*, disable: bool = False) -> None:

@@ -8,13 +8,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from torch.utils._pytree import tree_leaves
-
 from hemm_torch.compiler.options import Options
-from hemm_torch.compiler.plan import COUNT_COLUMNS, Plan, Step
-from hemm_torch.compiler.spec import Spec
-from hemm_torch.core.counts import Counts
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.core import Counts
+from hemm_torch.model.plan import COUNT_COLUMNS, Plan, Step
+from hemm_torch.model.spec import Spec
+from hemm_torch.tensor import EncryptedTensor
 from hemm_torch.tensor.matrix_store import MatrixStore
 
 _LONGEST_NAME = 100
@@ -65,10 +63,6 @@ def kind_of(step: Step) -> str:
     if len(step.shape) > 2:
         return "matmul"
     return "linear" if step.algorithm else "elementwise"
-
-
-def encrypted_in(structure: Any) -> list[EncryptedTensor]:
-    return [leaf for leaf in tree_leaves(structure) if isinstance(leaf, EncryptedTensor)]
 
 
 def ciphertext_bytes(tensors: Iterable[EncryptedTensor]) -> int:

@@ -17,11 +17,11 @@ from mlflow.models.model import MLMODEL_FILE_NAME, ModelInfo
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from hemm_torch.client.hybrid.server import ServerModel
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy import files
 from hemm_torch.deploy.mlflow import figures
 from hemm_torch.deploy.mlflow.pyfunc import SIGNATURE
+from hemm_torch.model.module import EncryptedModel
 
 FLAVOR_NAME = "hemm_torch"
 _MODEL_FILE, _SPEC_FILE = "model.hemm", "spec.hemm"
@@ -78,7 +78,7 @@ def save_model(
     files.save(model.spec if isinstance(model, EncryptedModel) else model.specs, folder / _SPEC_FILE)
     description.add_flavor(FLAVOR_NAME, data=_MODEL_FILE, spec=_SPEC_FILE, hemm_torch_version=version("hemm-torch"))
     if isinstance(model, EncryptedModel):
-        (folder / "plan.txt").write_text(f"{model.plan}\n", encoding="utf-8")
+        (folder / "plan.txt").write_text(f"{model.plan.details()}\n", encoding="utf-8")
         _write_environment(folder, extra_pip_requirements)
         description.signature = SIGNATURE
         mlflow.pyfunc.add_to_model(

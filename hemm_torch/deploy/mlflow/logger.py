@@ -13,8 +13,8 @@ from typing import NamedTuple
 import mlflow
 from mlflow.entities import Metric, Param
 
-from hemm_torch.compiler.plan import Plan
 from hemm_torch.deploy.mlflow import figures
+from hemm_torch.model.plan import Plan
 
 _DELAY_SECONDS = 2.0
 
@@ -112,7 +112,8 @@ class ModelLogger:
         if self.plan and not entry.has_plan:
             entry.has_plan = True
             _log_parameters(run, entry.prefix, figures.plan_parameters(self.plan))
-            mlflow.MlflowClient(run.tracking_uri).log_text(run.run_id, f"{self.plan}\n", f"{entry.prefix}plan.txt")
+            client = mlflow.MlflowClient(run.tracking_uri)
+            client.log_text(run.run_id, f"{self.plan.details()}\n", f"{entry.prefix}plan.txt")
             self._send(run, entry.prefix, figures.plan_metrics(self.plan), 0)
         self._send(run, entry.prefix, metrics, entry.steps[stage])
         entry.steps[stage] += 1

@@ -10,10 +10,10 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 from hemm_torch.client.public_keys import PublicKeys
-from hemm_torch.compiler.model import EncryptedModel
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy import files
-from hemm_torch.deploy.mlflow.figures import encrypted_in
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.tensor import encrypted_in
 
 SIGNATURE = ModelSignature(
     Schema([ColSpec("binary", "keys"), ColSpec("binary", "inputs")]), Schema([ColSpec("binary", "outputs")])

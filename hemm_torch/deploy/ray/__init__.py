@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 if find_spec("ray") is None:
     raise HemmError("hemm_torch.ray needs Ray. In a clone, run: pip install '.[ray]'")

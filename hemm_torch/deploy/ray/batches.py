@@ -12,13 +12,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.compiler.arrangement import Arrangement, common_batch
-from hemm_torch.compiler.executor import Runner
-from hemm_torch.compiler.signature import Key
 from hemm_torch.deploy.ray.dispatch import Dispatch
+from hemm_torch.model.arrangement import Arrangement, common_batch
+from hemm_torch.model.compiled import Compiled
+from hemm_torch.model.signature import Key
+from hemm_torch.tensor import EncryptedTensor, View
 from hemm_torch.tensor.ciphertext_store import CiphertextStore
-from hemm_torch.tensor.encrypted import EncryptedTensor
-from hemm_torch.tensor.view import View
 
 # Ray spends milliseconds on a task. Longer ones would balance worse, and lose more with a worker.
 TASK_SECONDS = 0.5
@@ -39,7 +38,7 @@ class _Part:
         return _Part(x.store, _items(index, arrangement, 0, 1), x.dtype, x.origin)
 
     def rows(self, start: int, stop: int) -> _Part:
-        """`start` begins a block."""
+        """Returns these rows, of which `start` must begin a block."""
         (number, lanes), ciphertexts = self.store.rows, self.store.ciphertexts
         tiles = len(ciphertexts.items) // math.ceil(number / lanes)
         items = ciphertexts.items[start // lanes * tiles : math.ceil(stop / lanes) * tiles]
@@ -62,12 +61,12 @@ class _Part:
         return replace(self, store=store)
 
 
-def run_batch(executor: Runner, values: Mapping[Key, Any], dispatch: Dispatch) -> Any:
-    interface = executor.interface
-    plain = executor._plain_tensors(values)
+def run_batch(compiled: Compiled, values: Mapping[Key, Any], dispatch: Dispatch) -> Any:
+    interface = compiled.interface
+    plain = compiled.plain_tensors(values)
     batch = common_batch(interface.arrangements, {**values, **plain})
     parts = {key: _Part.of(values[key], arrangement, batch) for key, arrangement in interface.encrypted.items()}
-    cuts, rows = _cuts(executor, values[next(iter(parts))], batch, dispatch.workers), interface.lead.rows_for(1)
+    cuts, rows = _cuts(compiled, values[next(iter(parts))], batch, dispatch.workers), interface.lead.rows_for(1)
 
     def task(start: int, stop: int) -> list[Any]:
         encrypted = {key: part.rows(start * rows, stop * rows) for key, part in parts.items()}
@@ -82,26 +81,26 @@ def run_batch(executor: Runner, values: Mapping[Key, Any], dispatch: Dispatch) -
     return interface.assemble(tensors)
 
 
-def _run_part(executor: Runner, _: Evaluator, task: tuple[dict[Key, _Part], dict[Key, Any], int]) -> list[_Part]:
-    (parts, plain, batch), interface = task, executor.interface
+def _run_part(compiled: Compiled, _: Evaluator, task: tuple[dict[Key, _Part], dict[Key, Any], int]) -> list[_Part]:
+    (parts, plain, batch), interface = task, compiled.interface
     values = plain | {key: part.tensor(interface.encrypted[key], batch) for key, part in parts.items()}
-    tensors = [leaf for leaf in tree_leaves(executor.run(values, None)) if isinstance(leaf, EncryptedTensor)]
+    tensors = [leaf for leaf in tree_leaves(compiled.run(values)) if isinstance(leaf, EncryptedTensor)]
     return [_Part.of(x, output.arrangement, batch) for x, output in zip(tensors, interface.outputs, strict=True)]
 
 
-def _cuts(executor: Runner, x: Any, batch: int, workers: int) -> list[int]:
-    """Places in the batch where both an item and a block begin, for about as many tasks on each worker."""
-    rows, lanes = executor.interface.lead.rows_for(1), x.store.rows.lanes
+def _cuts(compiled: Compiled, x: Any, batch: int, workers: int) -> list[int]:
+    """Returns places in the batch where both an item and a block begin, for about as many tasks on each worker."""
+    rows, lanes = compiled.interface.lead.rows_for(1), x.store.rows.lanes
     grain = math.lcm(rows, lanes) // rows
-    least = max(arrangement.least_batch for arrangement in executor.interface.arrangements.values())
+    least = max(arrangement.least_batch for arrangement in compiled.interface.arrangements.values())
     grain *= math.ceil(least / grain)
     grains = max(1, batch // grain + (batch % grain >= least))
-    schedule = executor.plan.schedules[x.origin.packing]
+    schedule = compiled.plan.schedules[x.origin.packing]
     seconds = sum(step.seconds for step in schedule.steps) * batch * rows / schedule.lanes
     tasks = min(grains, workers * max(1, round(seconds / workers / TASK_SECONDS)))
     return [grains * task // tasks * grain for task in range(tasks)] + [batch]
 
 
 def _items(tensor: torch.Tensor, arrangement: Arrangement, start: int, stop: int) -> torch.Tensor:
-    """A copy, since a view is pickled with all of its storage."""
+    """Returns a copy of these items, since a view is pickled with all of its storage."""
     return (tensor.narrow(arrangement.row_dims[0], start, stop - start) if arrangement.row_dims else tensor).clone()

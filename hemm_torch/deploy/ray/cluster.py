@@ -11,7 +11,7 @@ from ray._private.accelerators import get_all_accelerator_resource_names
 from ray._private.node import Node
 
 from hemm_torch.compiler.options import require_number
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",

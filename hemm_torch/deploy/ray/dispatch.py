@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import ObjectLostError, RayError, WorkerCrashedError
 
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.ray.parcel import Parcel
 from hemm_torch.deploy.ray.traffic import Traffic
 from hemm_torch.deploy.ray.worker import Reference, Setup, perform

@@ -8,18 +8,18 @@ from typing import Any
 
 import ray
 
+from hemm_torch.backends.coefficients.backend import CoefficientParameters
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.compiler.model import EncryptedModel
 from hemm_torch.compiler.options import require_number
-from hemm_torch.compiler.product_executor import ProductExecutor
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.ray.batches import run_batch
 from hemm_torch.deploy.ray.dispatch import Dispatch
 from hemm_torch.deploy.ray.parcel import Parcel
 from hemm_torch.deploy.ray.tiles import multiply_in_tiles
 from hemm_torch.deploy.ray.traffic import Traffic
 from hemm_torch.deploy.ray.worker import Reference, Setup
-from hemm_torch.tensor.encrypted import EncryptedTensor
+from hemm_torch.model.module import EncryptedModel
+from hemm_torch.tensor import EncryptedTensor
 
 _KEY_SETS = 4
 
@@ -36,18 +36,16 @@ class DistributedModel:
 
     def __call__(self, *args: Any, progress: Callable[[int, int], object] | None = None, **kwargs: Any) -> Any:
         """`progress` gets the number of tasks that are done, and of all."""
-        executor, values = self.model._executor, self.model._bind(args, kwargs)
+        compiled, values = self.model._compiled, self.model._bind(args, kwargs)
         if not any(isinstance(value, EncryptedTensor) for value in values.values()):
             raise HemmError("Only encrypted inputs go to a cluster. Pass them through client.encrypt.")
-        keys, *others = (executor._checked(key, values[key])[0].evaluator for key in executor.interface.encrypted)
-        for other in [*others, *(vault.evaluator for vault in [getattr(executor, "vault", None)] if vault)]:
-            keys.require_same_keys(other)
+        keys, _ = compiled.keys_and_packing(values)
         workers = _workers(self._threads)
         dispatch, start = Dispatch(self._setup(keys), keys, workers, self._retries, progress), perf_counter()
-        if isinstance(executor, ProductExecutor):
-            result = executor.run(values, None, partial(multiply_in_tiles, executor, dispatch))
+        if isinstance(compiled.spec.parameters, CoefficientParameters):
+            result = compiled.run(values, remote=partial(multiply_in_tiles, dispatch))
         else:
-            result = run_batch(executor, values, dispatch)
+            result = run_batch(compiled, values, dispatch)
         with self._lock:
             self.traffic += dispatch.traffic + Traffic(driver_seconds=perf_counter() - start - dispatch.waited)
         return result
@@ -56,7 +54,7 @@ class DistributedModel:
         with self._lock:
             # References do not outlive their cluster, and a new one has a new node.
             if self._cluster != (cluster := ray.get_runtime_context().get_node_id()):
-                self._model = self._put(Parcel.of(self.model._executor, without=keys))
+                self._model = self._put(Parcel.of(self.model._compiled, without=keys))
                 self._cluster, self._keys = cluster, {}
             self._keys[keys.key_id] = self._keys.pop(keys.key_id, None) or self._put(Parcel.of(keys))
             if len(self._keys) > _KEY_SETS:
@@ -69,7 +67,7 @@ class DistributedModel:
 
 
 def distribute(model: EncryptedModel, *, threads: int = 1, retries: int = 3) -> DistributedModel:
-    """The model on the cluster that Ray is connected to. It and each client's public keys are sent once.
+    """Returns the model on the cluster that Ray is connected to. It and each client's public keys are sent once.
 
     Args:
         threads: The cores of each worker. Each holds the model and the keys, so more threads take less memory.
@@ -84,7 +82,7 @@ def distribute(model: EncryptedModel, *, threads: int = 1, retries: int = 3) -> 
 
 
 def _workers(threads: int) -> int:
-    """How many the cluster has room for just now."""
+    """Returns how many workers the cluster has room for just now."""
     # Ray would otherwise start a cluster unasked, with its own defaults.
     if not ray.is_initialized():
         raise HemmError("Ray is not running. Call ray.init(address), or use `with hemm_torch.ray.local_cluster():`.")

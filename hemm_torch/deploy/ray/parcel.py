@@ -11,7 +11,7 @@ import numpy as np
 from ray.cloudpickle import CloudPickler
 
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 
 # Unlike Python's own, it can send an algorithm or a layer that a script defines.
 _PICKLER: Any = CloudPickler

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice, pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,17 +12,18 @@ from hemm_torch.backends.coefficients.basis import contiguous
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.formats import Format, Interleaved
 from hemm_torch.backends.evaluator import Evaluator
-from hemm_torch.compiler.product_executor import ProductExecutor
 from hemm_torch.deploy.ray.dispatch import Dispatch
-from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm
+from hemm_torch.kernels.matmul.algorithm import MatrixProduct
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
 from hemm_torch.kernels.matmul.blas.rgsw import ExternalProduct
+from hemm_torch.model.compiled import Compiled
 
 
 def multiply_in_tiles(
-    executor: ProductExecutor, dispatch: Dispatch, _: Evaluator, n: int, products: list[tuple[Any, ...]]
+    dispatch: Dispatch, operation: MatrixProduct, n: int, products: list[tuple[Any, ...]]
 ) -> list[Ciphertext]:
     """Rows of the left factor are split first, as that sends each only once; then columns of a plain right one."""
-    algorithm = executor.algorithm
+    algorithm = cast(CoefficientKernel, operation.kernel)
     result, p = algorithm.formats.result, algorithm.problem.shape.p
     wanted = math.ceil(dispatch.workers / len(products))
     rows = _ranges(n, _row_grain(algorithm), wanted)
@@ -29,7 +31,7 @@ def multiply_in_tiles(
 
     def tasks() -> Iterator[list[Any]]:
         for x, *y in products:
-            right = dispatch.put(y)
+            right = dispatch.put((operation.result.number, y))
             for start, stop in rows:
                 strip = dispatch.put((_strip(algorithm, x, start, stop), stop - start))
                 yield from ([strip, right, dispatch.put(ends)] for ends in columns)
@@ -39,21 +41,25 @@ def multiply_in_tiles(
 
 
 def _multiply_tile(
-    executor: ProductExecutor, keys: Evaluator, strip: tuple[Ciphertext, int], y: list[Any], columns: tuple[int, int]
+    compiled: Compiled, keys: Evaluator, strip: tuple[Ciphertext, int], y: tuple[int, Any], columns: tuple[int, int]
 ) -> Ciphertext:
-    executor.gemm.require_device()
-    right, prepared = executor.right_factor(keys, *y)
-    if executor.algorithm.formats.result.transposed:
+    """`y` is the number of the product's result in the program, and its right factor unless that is the weights."""
+    context, program = compiled.context(keys, 0), compiled.programs[0]
+    operation: Any = program.operations[y[0] - len(program.inputs)]
+    kernel: CoefficientKernel = operation.kernel
+    context.gemm.require_device()
+    right, prepared = kernel.right_factor(replace(context, constants=context.constants.within(y[0])), operation, *y[1])
+    if kernel.formats.result.transposed:
         right, prepared = right[:, slice(*columns)], prepared and prepared.rows(*columns)
-    return executor.algorithm.multiply(keys.keys, executor.gemm, *strip, right, prepared)
+    return kernel.multiply(keys.keys, context.gemm, *strip, right, prepared)
 
 
 def _rank(form: Format) -> int:
     return form.rank if isinstance(form, Interleaved) else 1
 
 
-def _row_grain(algorithm: CoefficientAlgorithm) -> int:
-    """The rows that share polynomials, or that a transposition takes together."""
+def _row_grain(algorithm: CoefficientKernel) -> int:
+    """Returns how many rows share polynomials, or that a transposition takes together."""
     left = algorithm.formats.left
     return 1 if isinstance(algorithm, ExternalProduct) else left.basis.degree * left.group // _rank(left)
 
@@ -64,7 +70,7 @@ def _ranges(length: int, grain: int, wanted: int) -> list[tuple[int, int]]:
     return list(pairwise([*(grains * i // count * grain for i in range(count)), length]))
 
 
-def _strip(algorithm: CoefficientAlgorithm, x: Ciphertext, start: int, stop: int) -> Ciphertext:
+def _strip(algorithm: CoefficientKernel, x: Ciphertext, start: int, stop: int) -> Ciphertext:
     left, grain = algorithm.formats.left, _row_grain(algorithm)
     if not left.transposed:
         return x.rows(start, stop).map(contiguous)

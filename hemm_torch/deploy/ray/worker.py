@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import ray
 import torch
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core import HemmError
 from hemm_torch.deploy.ray.parcel import Parcel
 from hemm_torch.deploy.ray.traffic import Traffic
 

@@ -4,16 +4,16 @@ With n complex slots, slot j is `Σ (m[k] + i·m[k + n]) · ζ^(k·(-3)^j)` for 
 layers of butterflies on the coefficients in bit-reversed order. The order is never undone: the way back cancels it.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from hemm_torch.kernels.baby_giant import BabyGiantSteps
 
 Complexes: TypeAlias = NDArray[np.complex128]
 _Diagonals: TypeAlias = dict[int, Complexes]
@@ -29,6 +29,8 @@ class Stage:
     period: int
     wraps: bool
     """Whether the slots repeat with its period too, which halves its diagonals."""
+    babies: int
+    """How many baby steps its diagonals share."""
 
     @property
     def multiples(self) -> range:
@@ -36,16 +38,12 @@ class Stage:
         radix = self.period // self.stride
         return range(-radix // 2, radix // 2) if self.wraps else range(1 - radix, radix)
 
-    @cached_property
-    def babies(self) -> int:
-        return 1 << ((len(self.multiples) - 1).bit_length() + 1) // 2
-
-    @property
-    def giants(self) -> range:
-        return range(self.multiples[0] // self.babies, self.multiples[-1] // self.babies + 1)
+    def steps(self, slots: int) -> BabyGiantSteps:
+        tiles = np.zeros(len(self.multiples), np.int64)
+        return BabyGiantSteps(tiles, np.array(self.multiples), tiles, self.babies, self.stride, slots)
 
     def diagonals(self, *, inverse: bool) -> Complexes:
-        """A period of each, rotated back by its giant step."""
+        """Returns one period of each diagonal, rotated back by its giant step."""
         halves = [self.stride << bit for bit in range((self.period // self.stride).bit_length() - 1)]
         layers = [_butterflies(half, self.period, inverse=inverse) for half in halves]
         rows = np.zeros((len(self.multiples), self.period), dtype=np.complex128)
@@ -56,11 +54,12 @@ class Stage:
 
 
 def stages(period: int) -> list[Stage]:
-    """From the shortest butterflies to the longest, with at most 64 diagonals in each."""
+    """Returns the stages from the shortest butterflies to the longest, with at most 64 diagonals in each."""
     bits = period.bit_length() - 1
     count = max(1, math.ceil((bits - 1) / 5))
     ends = [2 ** (bits * i // count) for i in range(count + 1)]
-    return [Stage(ends[i], ends[i + 1], wraps=i == count - 1) for i in range(count)]
+    found = [Stage(ends[i], ends[i + 1], i == count - 1, 1) for i in range(count)]
+    return [replace(x, babies=1 << ((len(x.multiples) - 1).bit_length() + 1) // 2) for x in found]
 
 
 def _butterflies(half: int, period: int, *, inverse: bool) -> _Diagonals:

@@ -1,23 +1,29 @@
-"""What the planner and the executor need of a way to bootstrap."""
+"""What the planner needs of a way to bootstrap, and what the operations of all such ways share."""
 
-from __future__ import annotations
-
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
 
-from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.backends.simulate import Simulator
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.parameters import BootstrapParameters
-from hemm_torch.core.sparse import Floats
+from hemm_torch.backends.evaluator import Ciphertexts, is_whole
+from hemm_torch.backends.protocol import Backend
+from hemm_torch.backends.simulate import Simulator, Slots
+from hemm_torch.core import RECALIBRATE, BootstrapParameters, Floats, Interval, Parameters
+from hemm_torch.ir.cipher import Context, Data, Operation, Program, ProgramBuilder, Value
+from hemm_torch.ir.stand_ins import Noise
+from hemm_torch.kernels.cost import CostModel, works_of
+from hemm_torch.layouts.tiling import Tiling
+
+# Up to this many times its bound, a bootstrap keeps 12 bits.
+_ROOM = 1.5
 
 
 @dataclass(frozen=True)
-class Wish:
+class BootstrapRequest:
     """What parameters are wanted for."""
 
     ring_degree: int
@@ -25,60 +31,86 @@ class Wish:
     """The most bits of all primes together."""
     period: int
     levels: int
-    """From one bootstrap to the next."""
+    """The levels from one bootstrap to the next."""
     scale_bits: int
     grade: int
 
 
 class Bootstrapper(ABC):
-    """For one set of parameters. It holds no key."""
+    """Emits the bootstraps of one set of parameters."""
 
     grades: ClassVar[int]
+    entry_bound: ClassVar[float]
+    """Slots are brought up to about this bound first. A whole factor costs no level, so one transform serves all."""
 
-    def __init__(self, parameters: BootstrapParameters) -> None:
-        self.parameters = parameters
-
-    def __reduce__(self) -> tuple[type[Bootstrapper], tuple[BootstrapParameters]]:
-        return type(self), (self.parameters,)
+    def __init__(self, parameters: BootstrapParameters, backend: Backend) -> None:
+        self.parameters, self._backend = parameters, backend
+        self.seconds = cache(self._seconds)
 
     @classmethod
     @abstractmethod
-    def design(cls, wish: Wish) -> BootstrapParameters | None:
-        """`None` if no parameters fit."""
-
-    @property
-    @abstractmethod
-    def keys(self) -> KeyRequest:
-        """Those that it needs beyond what the backend makes for these parameters."""
+    def design(cls, request: BootstrapRequest) -> BootstrapParameters | None:
+        """Returns parameters for this method, or `None` if none fit."""
 
     @property
     @abstractmethod
     def nbytes(self) -> int:
-        """The memory of its plaintexts and of the ciphertexts in flight."""
+        """The memory of its plaintexts."""
 
     @abstractmethod
+    def emit(self, builder: ProgramBuilder, x: Value, bound: float) -> Value:
+        """Emits the operations that take slots of up to `bound` to the exit level. The error is relative to that."""
+
+    def gain(self, bound: float) -> float:
+        """Returns the factor that brings slots to the entry bound: a whole number, unless they have to shrink."""
+        gain = self.entry_bound / bound
+        return float(math.floor(gain)) if gain >= 1 else gain
+
     def entry_level(self, bound: float) -> int:
-        """The level that slots of up to `bound` must still have."""
+        """Returns the level that slots of up to `bound` must still have."""
+        return self.parameters.entry_level + (not is_whole(self.gain(bound)))
+
+    def program(self, tiles: int, bound: float = 1.0) -> Program:
+        """Returns a program that is just a bootstrap of that many ciphertexts."""
+        builder, slots = ProgramBuilder(self.parameters), self.parameters.slots
+        x = builder.input(builder.slots(Tiling(slots, slots, tiles), self.entry_level(bound)))
+        builder.begin("bootstrap")
+        return builder.finish([self.emit(builder, x, bound)], [bound])
+
+    def _seconds(self, tiles: int) -> float:
+        works = works_of(self.program(tiles), self._backend)
+        return sum(CostModel(self._backend, level).seconds(work) for _, work, level in works)
+
+
+@dataclass(frozen=True, eq=False)
+class BootstrapStep(Operation):
+    """One step of a bootstrap. The simulator has no coefficients, so there it only changes the level."""
 
     @abstractmethod
-    def counts(self, ciphertexts: int) -> Counts: ...
+    def run_encrypted(self, context: Context, x: Ciphertexts) -> Ciphertexts: ...
 
-    @abstractmethod
-    def seconds(self, ciphertexts: int) -> float: ...
+    def distorted(self, parameters: Parameters, values: Floats, generator: np.random.Generator) -> Floats:
+        """Adds the predicted error of the whole bootstrap, if this is its last step."""
+        return values
 
-    @abstractmethod
-    def distorted(self, values: Floats, generator: np.random.Generator) -> Floats:
-        """Values whose bound is 1, with the predicted error."""
-
-    @abstractmethod
-    def _run(self, evaluator: Evaluator, x: Ciphertexts, bound: float) -> Ciphertexts: ...
-
-    def run(self, evaluator: Evaluator, x: Ciphertexts, bound: float) -> Ciphertexts:
-        """The same slots at the exit level. The error is relative to `bound`, and grows fast beyond it."""
-        evaluator.level_after(x.level, self.entry_level(bound))
+    def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
+        evaluator, x = context.evaluator, inputs[0]
         if not isinstance(simulator := evaluator.backend, Simulator):
-            return self._run(evaluator, x, bound)
-        slots = simulator.decrypt(None, x.items, self.parameters.scales[x.level])
+            return self.run_encrypted(context, x)
+        parameters, level = simulator.parameters, self.result.type.level
+        slots = np.stack([item.values for item in x.items]) / parameters.scales[x.level]
         if simulator.generator is not None:
-            slots = bound * self.distorted(slots / bound, simulator.generator)
-        return evaluator.encrypt(slots, self.parameters.exit_level)
+            slots = self.distorted(parameters, slots, simulator.generator)
+        return Ciphertexts([Slots(row * parameters.scales[level], parameters.limbs(level)) for row in slots], level)
+
+    def noisy(self, noise: Noise, values: Sequence[Floats]) -> Floats:
+        return self.distorted(noise.parameters, values[0], noise.generator)
+
+    def fits_sources(self) -> bool:
+        return len(self.sources) == 1 and self.is_typed(None, "layout", "unit")
+
+    def require_within(self, bound: float, values: Floats) -> None:
+        unit = self.result.type.unit
+        Interval(-_ROOM * bound * unit, _ROOM * bound * unit).require(
+            f"The result of {self.name}", values * unit, RECALIBRATE
+        )

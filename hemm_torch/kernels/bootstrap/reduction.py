@@ -4,6 +4,8 @@ It is the sine of 2π times its input: a series for the cosine of an eighth of t
 doublings. A higher grade then applies a series for the arcsine, which allows a smaller ratio and so less noise.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -14,14 +16,15 @@ from numpy.polynomial import chebyshev
 
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.core.sparse import Floats
+from hemm_torch.core import Floats, Work
+from hemm_torch.ir.stand_ins import counted
 from hemm_torch.kernels.polynomial import doubled_angle, evaluate_series
 
 REACH = 16.5
 """What the input is divided by. Under a secret of weight 32, |I| cannot exceed 16, so the series never fails."""
 SINE_LEVELS = 8
 ARCSINE_DEGREES = (1, 3, 7)
-"""By grade."""
+"""The degree of the arcsine for each grade."""
 
 _DOUBLINGS = 3
 _COSINE_DEGREE = 15
@@ -40,34 +43,44 @@ class Reduction:
     grade: int
     rounding: float
     """The noise of a rescale, relative to the scale."""
+    ratio: float
+    """A larger one keeps to where the sine is straight, but magnifies the noise."""
+
+    @staticmethod
+    @cache
+    def best(grade: int, rounding: float) -> Reduction:
+        """Returns the reduction whose ratio gives the least error."""
+        grid = np.linspace(0, 1, 65)
+        options = (Reduction(grade, rounding, float(ratio)) for ratio in _RATIOS)
+        return min(options, key=lambda x: float(np.abs(x._noiseless(grid) - grid).max()) + 4 * x._deviation)
+
+    @property
+    def depth(self) -> int:
+        return SINE_LEVELS + arcsine_levels(self.grade)
 
     @cached_property
-    def ratio(self) -> float:
-        """A larger one keeps to where the sine is straight, but magnifies the noise."""
-        grid = np.linspace(0, 1, 65)
-
-        def error(ratio: float) -> float:
-            return float(np.abs(self._noiseless(grid, ratio) - grid).max()) + 4 * self._deviation(ratio)
-
-        return float(min(_RATIOS, key=error))
+    def work(self) -> Work:
+        """The work on one ciphertext."""
+        return counted(lambda evaluator, inputs, _: self.run(evaluator, inputs[0], 1.0), [self.depth])
 
     def distorted(self, values: Floats, generator: np.random.Generator) -> Floats:
-        return self._noiseless(values, self.ratio) + generator.normal(0, self._deviation(self.ratio), values.shape)
+        return self._noiseless(values) + generator.normal(0, self._deviation, values.shape)
 
     def run(self, evaluator: Evaluator, x: Ciphertexts, gain: float) -> Ciphertexts:
-        """From slots that hold `(I + z / ratio) / REACH` to `gain · z`."""
+        """Takes slots that hold `(I + z / ratio) / REACH` to `gain · z`."""
         arcsine, amplitude = gain * _arcsine(self.grade, self.ratio), 1 / math.sin(2 * math.pi / self.ratio)
         if not self.grade:
             return _sine(evaluator, x, amplitude * float(arcsine[1]))
         sine = _sine(evaluator, x, amplitude)
         return evaluate_series(evaluator, sine, arcsine, sine.level - arcsine_levels(self.grade))
 
-    def _deviation(self, ratio: float) -> float:
-        return _NOISE_GAIN * self.rounding * ratio
+    @property
+    def _deviation(self) -> float:
+        return _NOISE_GAIN * self.rounding * self.ratio
 
-    def _noiseless(self, values: Floats, ratio: float) -> Floats:
-        sine = np.sin(2 * np.pi / ratio * values) / math.sin(2 * math.pi / ratio)
-        return np.asarray(chebyshev.chebval(sine, _arcsine(self.grade, ratio)))
+    def _noiseless(self, values: Floats) -> Floats:
+        sine = np.sin(2 * np.pi / self.ratio * values) / math.sin(2 * math.pi / self.ratio)
+        return np.asarray(chebyshev.chebval(sine, _arcsine(self.grade, self.ratio)))
 
 
 def _sine(evaluator: Evaluator, x: Ciphertexts, amplitude: float) -> Ciphertexts:
@@ -94,6 +107,6 @@ def _cosine() -> Floats:
 
 @cache
 def _arcsine(grade: int, ratio: float) -> Floats:
-    """From the sine, divided by its value at z = 1, to z."""
+    """Returns the series that takes the sine, divided by its value at z = 1, to z."""
     angle = 2 * math.pi / ratio
     return Series.fit(lambda s: torch.asin(s * math.sin(angle)) / angle, -1, 1, ARCSINE_DEGREES[grade]).coefficients

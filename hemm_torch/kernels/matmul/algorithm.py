@@ -1,192 +1,74 @@
-"""What a matrix multiplication algorithm states and does."""
+"""The one interface of a matrix multiplication algorithm, and the operation that runs what it prepares."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
-from hemm_torch.backends.additive.circuit import Circuit
-from hemm_torch.backends.constants import Constants
-from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.core.counts import Work
-from hemm_torch.core.sparse import Indices, Matrix
-from hemm_torch.kernels.matmul.grids.counted import CountedPool, Tally
-from hemm_torch.kernels.matmul.grids.grid import Grid
-from hemm_torch.kernels.matmul.grids.plain import PlainPool
-from hemm_torch.kernels.matmul.grids.pool import Side
-from hemm_torch.layouts.dense import DenseWeights
-from hemm_torch.layouts.tiling import Tiling
+from hemm_torch.backends.evaluator import Ciphertexts
+from hemm_torch.backends.protocol import Backend
+from hemm_torch.core import Floats, Indices, Matrix, Work
+from hemm_torch.core.noise import encoding, key_switching, public_encryption
+from hemm_torch.ir.cipher import Context, Data, Operation
+from hemm_torch.ir.graph import maps_features, multiplies_features, stacked_product
+from hemm_torch.ir.stand_ins import Noise
+from hemm_torch.ir.weights import Sparse, Weights, apply_to_groups
+from hemm_torch.kernels.cost import CostModel
+from hemm_torch.kernels.matmul.task import Task
+
+ON_ONE_SLOT = "it needs a scheme with many values in a ciphertext"
 
 
 class Algorithm(ABC):
-    """An entry of the registry. An instance is the algorithm prepared for one problem."""
+    """An entry of the registry. It says whether it can do a task, and prepares kernels that do it."""
 
     name: ClassVar[str]
 
     @classmethod
-    def objection(cls, problem: Any) -> str | None:
-        """Why the algorithm does not apply, if it does not."""
-        return None
-
-    @property
     @abstractmethod
-    def work(self) -> Work:
-        """Its counts, rotation keys and depth, with nothing encoded beforehand."""
-
-
-@dataclass(frozen=True)
-class LinearMap:
-    """`weights`, from places to places, times every encrypted row of one block of `source`."""
-
-    weights: Matrix | DenseWeights
-    source: Tiling
-    target: Tiling
-    encrypted: bool = False
-    """Whether the weights will be encrypted."""
-    hoists_sums: bool = False
-    """The backend's trait."""
-
-
-class MapAlgorithm(Algorithm):
-    """Applies any matrix of weights, between any two tilings, in one level."""
-
-    def __init__(self, problem: LinearMap) -> None:
-        self.problem = problem
-
-    @abstractmethod
-    def run(self, evaluator: Evaluator, x: Ciphertexts, constants: Constants) -> Ciphertexts: ...
-
-
-@dataclass(frozen=True)
-class WholeMap:
-    """Whole `weights` times each of about that many encrypted `vectors`."""
-
-    weights: Matrix
-    vectors: int
-
-
-class AdditiveAlgorithm(Algorithm):
-    """Compiles its weights into a circuit, which both additive schemes run."""
-
-    def __init__(self, problem: WholeMap) -> None:
-        self.problem = problem
-
-    @property
-    @abstractmethod
-    def circuit(self) -> Circuit:
-        """It takes one vector, or a few one after another."""
-
-    @property
-    def operations(self) -> float:
-        """The additions and doublings for all vectors, by which the planner chooses."""
-        return self.circuit.operations * self.runs
-
-    @property
-    def work(self) -> Work:
-        return Work({0: self.circuit.counts * self.runs})
-
-    @property
-    def variant(self) -> str:
-        """What it chose for these weights, for the plan."""
-        return ""
-
-    @property
-    def runs(self) -> int:
-        return -(-self.problem.vectors * self.problem.weights.shape[1] // self.circuit.inputs)
-
-
-class Shape(NamedTuple):
-    """n × m times m × p"""
-
-    n: int
-    m: int
-    p: int
-
-    def blocks_of(self, block: Shape) -> Shape:
-        return Shape(*(-(-size // part) for size, part in zip(self, block, strict=True)))
-
-    def __str__(self) -> str:
-        return f"({self.n}, {self.m}, {self.p})"
-
-
-@dataclass(frozen=True)
-class Product:
-    """Two matrices, in vectors of `width` places that rotate cyclically. At least one is encrypted."""
-
-    shape: Shape
-    width: int
-    left: Side
-    right: Side
-    room: int
-    """How many rotated vectors should exist at a time."""
-    arriving: frozenset[tuple[int, int]] = frozenset()
-    """The block sizes of operands that are earlier products, which are the cheapest to go on with."""
-    members: int = 1
-    """How many such products share the vectors, for an algorithm that `places_members`."""
-
-    @property
-    def encrypted(self) -> tuple[bool, bool]:
-        return self.left is Side.ENCRYPTED, self.right is Side.ENCRYPTED
-
-
-class Cells(NamedTuple):
-    """How a matrix lies in a grid of vectors."""
-
-    grid: tuple[int, ...]
-    rule: Callable[..., tuple[Any, ...]]
-    """From a position in the grid and a place, to a row, a column and perhaps a member. Any outside is padding."""
-
-    def at_each_place(self, width: int) -> list[Indices]:
-        """The rule's results for one vector after another."""
-        shape = (*self.grid, width)
-        return [np.broadcast_to(part, shape).ravel() for part in self.rule(*np.ix_(*map(np.arange, shape)))]
-
-
-@dataclass(frozen=True, eq=False)
-class ProductAlgorithm(Algorithm):
-    """Multiplies two matrices in layouts of its own. Its counts, keys and depth follow from `multiply`."""
-
-    problem: Product
-
-    leaves_junk: ClassVar[bool] = True
-    """Whether the places of the result that hold no element may be other than zero."""
-    places_members: ClassVar[bool] = False
-    """Whether it lays out a batch of products itself. Otherwise they are interleaved, without its knowing."""
-    transposes: ClassVar[bool] = True
-    """Whether it is also offered the transposed product."""
+    def objection_to(cls, task: Task) -> str | None:
+        """Returns why the algorithm does not apply to the task, or `None` if it does."""
 
     @classmethod
-    def variants(cls, problem: Product) -> Iterable[ProductAlgorithm]:
-        """The ways of padding and blocking the problem that are worth pricing."""
-        return [cls(problem)]
+    @abstractmethod
+    def kernels_for(cls, task: Task) -> Sequence[Kernel]:
+        """Returns the ways of doing a task that it has no objection to, which the planner then prices."""
+
+    @classmethod
+    def is_outclassed(cls, task: Task) -> bool:
+        """Tells whether another algorithm is sure to be faster, so that this one runs only if it is forced."""
+        return False
+
+
+class Kernel(ABC):
+    """An algorithm with all of its choices made for one product. It gets the weights only when it runs."""
 
     @property
     @abstractmethod
-    def layouts(self) -> tuple[Cells, Cells, Cells]:
-        """Of the two operands, which are padded with zeros, and of the result."""
+    def algorithm_name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def work(self) -> Work:
+        """Its counts, rotation steps and depth for one block of rows, with nothing encoded beforehand."""
 
     @abstractmethod
-    def multiply(self, a: Grid, b: Grid) -> Grid: ...
+    def run(self, context: Context, product: MatrixProduct, operands: Sequence[Data]) -> Ciphertexts:
+        """Multiplies the operands of all rows, which lie as the kernel takes them."""
+
+    @abstractmethod
+    def fits(self, product: MatrixProduct) -> bool:
+        """Tells whether the operands and the result of `product` have the types that the kernel is made for."""
 
     @property
-    def layout_key(self) -> Hashable:
-        """Equal for variants with the same layouts."""
-        return self
-
-    @property
-    def head_starts(self) -> tuple[int, int]:
-        """The levels by which each operand starts above the other."""
-        return 0, 0
-
-    @property
-    def rough_cost(self) -> float:
-        """In rotations. It only spares the counting of variants that cannot win."""
-        return 0.0
+    def starts(self) -> list[int]:
+        """The levels of `work` that are spent when each operand joins."""
+        return [0, 0]
 
     @property
     def noise_gain(self) -> float:
@@ -194,29 +76,83 @@ class ProductAlgorithm(Algorithm):
         return 1.0
 
     @property
-    def result_block(self) -> tuple[int, int] | None:
-        return None
-
-    @property
-    def inner_lanes(self) -> int:
-        """See `Tiling.inner`."""
-        return 1
-
-    @property
     def as_published(self) -> bool:
-        """False for a variant with other counts than the name promises, which a forced algorithm avoids."""
+        """False for a variant with other counts than its name promises, which a forced algorithm avoids."""
         return True
 
-    @cached_property
-    def work(self) -> Work:
-        tally, width = Tally(), self.problem.width
+    @property
+    def variant(self) -> str:
+        """What the algorithm chose for this product, in words for the plan."""
+        return ""
 
-        def stand_in(side: Side, cells: Cells, head_start: int) -> Grid:
-            count = int(np.prod(cells.grid))
-            if side is Side.ENCRYPTED:
-                return Grid.of(CountedPool(width, count, tally, max(self.head_starts) - head_start), cells.grid)
-            return Grid.of(PlainPool(side, width, 1, count, lambda: np.zeros((count, width))), cells.grid)
+    def work_for(self, rows: int) -> Work:
+        """Returns `work`, for a kernel whose blocks may have any number of rows."""
+        return self.work
 
-        self.multiply(*map(stand_in, (self.problem.left, self.problem.right), self.layouts, self.head_starts))
-        tally.work.held += tally.encrypted_weights
-        return tally.work
+    def least_seconds(self, cost: CostModel) -> float:
+        """Returns a quick estimate from below, which spares the counting of kernels that cannot win."""
+        return 0.0
+
+    def noisy(self, noise: Noise, product: MatrixProduct, values: Sequence[Floats]) -> Floats:
+        """Multiplies plain numbers, and adds the noise of rotations, of the weights' encoding and of a rescale."""
+        parameters, level = noise.parameters, max(x.type.level for x in product.sources)
+        scale, weights = parameters.scales[level], product.right
+        switching = key_switching(parameters, parameters.limbs(level), noise.traits) / scale
+        result = product.evaluate([noise.added(x, switching * self.noise_gain) for x in values])
+        if isinstance(weights, Weights):
+            each = public_encryption(parameters, noise.traits) if noise.encrypts_weights else encoding(parameters)
+            norms = np.linalg.norm(values[0][:, product.left[0]], axis=2).repeat(weights.shape[0], axis=1)
+            result = noise.added(result, each / scale * self.noise_gain * norms)
+        else:
+            # Each term may be rescaled and rotated on its own before the sum.
+            result = noise.added(result, switching * math.sqrt(product.left.shape[-1]))
+        return noise.rescaled(result, product.result.type.level)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixProduct(Operation):
+    """A stack of matrix products in each row, which `kernel` computes.
+
+    `left` is the `(count, n, m)` index of each element among the features of the first source. `right` is the same
+    for the second source, or else constant weights, which apply to each row of the single left matrix.
+    """
+
+    kernel: Kernel
+    left: Indices
+    right: Indices | Weights
+
+    @property
+    def weights(self) -> Weights:
+        assert isinstance(self.right, Weights)
+        return self.right
+
+    def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
+        return self.kernel.run(context, self, inputs)
+
+    def work(self, backend: Backend, rows: int) -> Work:
+        return self.kernel.work_for(rows)
+
+    def evaluate(self, values: Sequence[Floats]) -> Floats:
+        if isinstance(self.right, Weights):
+            return apply_to_groups(self.right, self.left[0], values[0])
+        return stacked_product(values[0].take(self.left, axis=1), values[1].take(self.right, axis=1))
+
+    def noisy(self, noise: Noise, values: Sequence[Floats]) -> Floats:
+        return self.kernel.noisy(noise, self, values)
+
+    def fits_sources(self) -> bool:
+        *inputs, outputs = (x.type.layout.features for x in (*self.sources, self.result))
+        if isinstance(self.right, Weights):
+            shaped = len(inputs) == len(self.left) == 1 and maps_features(self.right, self.left[0], inputs[0], outputs)
+        else:
+            shaped = multiplies_features(self.left, self.right, inputs, outputs)
+        return shaped and self.kernel.fits(self)
+
+    def blank(self) -> Operation:
+        if not isinstance(self.right, Weights):
+            return self
+        nowhere = np.zeros(0, np.int64)
+        return replace(self, right=Sparse(Matrix(self.right.shape, nowhere, nowhere, np.zeros(0)), "linear"))
+
+    def __str__(self) -> str:
+        return f"MatrixProduct[{self.kernel.algorithm_name}]"

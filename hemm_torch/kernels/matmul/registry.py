@@ -1,20 +1,14 @@
 """The algorithms by name."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
-from hemm_torch.core.errors import HemmError
-from hemm_torch.kernels.matmul.algorithm import AdditiveAlgorithm, Algorithm, MapAlgorithm, ProductAlgorithm
+from hemm_torch.core import HemmError
+from hemm_torch.kernels.matmul.algorithm import Algorithm
 
-_A = TypeVar("_A", bound=Algorithm)
 _Class = TypeVar("_Class", bound=type[Algorithm])
-_ALGORITHMS: dict[str, type[Algorithm]] = {}
 
-ON_COEFFICIENTS = dict.fromkeys(
-    ("blas-mlwe", "blas-precomputed", "blas-rgsw", "blas-shared-a", "blas-transpose"),
-    "it needs keys and formats of its own, which hemm.convert arranges for a model that is one product",
-)
-"""The algorithms that never run on slots, and their objection to it."""
+_ALGORITHMS: dict[str, type[Algorithm]] = {}
 
 
 class NotApplicable(HemmError):
@@ -23,10 +17,10 @@ class NotApplicable(HemmError):
     objection = ""
 
     @staticmethod
-    def among(forced: str, objections: Mapping[str, str | None]) -> "NotApplicable":
-        usable = sorted(name for name, objection in objections.items() if objection is None)
-        error = NotApplicable(f"The {forced!r} algorithm does not apply: {objections[forced]}. These do: {usable}.")
-        error.objection = objections[forced] or ""
+    def because(forced: str, objection: str, usable: Sequence[str] = ()) -> "NotApplicable":
+        remedy = f"These do: {sorted(usable)}." if usable else "Leave it out."
+        error = NotApplicable(f"The {forced!r} algorithm does not apply: {objection}. {remedy}")
+        error.objection = objection
         return error
 
     def at(self, place: str) -> "NotApplicable":
@@ -35,22 +29,21 @@ class NotApplicable(HemmError):
 
 
 def register_algorithm(algorithm: _Class) -> _Class:
-    """Class decorator that offers an algorithm to the planner under its `name`."""
-    kinds = (AdditiveAlgorithm, MapAlgorithm, ProductAlgorithm)
-    if not (isinstance(algorithm, type) and issubclass(algorithm, kinds) and hasattr(algorithm, "name")):
+    """Offers the decorated class to the planner, under its `name`."""
+    if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm) and hasattr(algorithm, "name")):
         raise HemmError(f"{algorithm!r} is not an algorithm. Subclass hemm.ProductAlgorithm, and give it a name.")
-    if algorithm.name in ON_COEFFICIENTS or _ALGORITHMS.setdefault(algorithm.name, algorithm) is not algorithm:
+    if _ALGORITHMS.setdefault(algorithm.name, algorithm) is not algorithm:
         raise HemmError(f"An algorithm is already registered as {algorithm.name!r}. Choose another name.")
     return algorithm
 
 
 def algorithms() -> list[str]:
-    """The names of the registered algorithms."""
-    return sorted({*_ALGORITHMS, *ON_COEFFICIENTS})
+    """Returns the names of the registered algorithms."""
+    return sorted(_ALGORITHMS)
 
 
-def registered(kind: type[_A]) -> dict[str, type[_A]]:
-    """Those of one kind, in the order of their registration, which settles ties."""
+def registered(kind: type = Algorithm) -> dict[str, Any]:
+    """Returns the algorithms that subclass `kind` by name, in the order of their registration, which settles ties."""
     return {name: algorithm for name, algorithm in _ALGORITHMS.items() if issubclass(algorithm, kind)}
 
 

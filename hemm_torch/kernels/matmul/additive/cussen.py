@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hemm_torch.backends.additive.builder import CircuitBuilder, Sums
 from hemm_torch.backends.additive.circuit import ADD, MULTIPLY, Circuit
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.additive.builder import Builder, Sums
-from hemm_torch.kernels.matmul.algorithm import AdditiveAlgorithm
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.additive.kernel import CircuitKernel
 from hemm_torch.kernels.matmul.registry import register_algorithm
 
 
@@ -64,7 +64,7 @@ class _Reconstruction(NamedTuple):
     rounds: int
 
 
-def _reconstruction(builder: Builder, magnitudes: tuple[int, ...]) -> _Reconstruction:
+def _reconstruction(builder: CircuitBuilder, magnitudes: tuple[int, ...]) -> _Reconstruction:
     code: list[tuple[int, int, int, int]] = []
 
     def emit(operation: int, left: int, right: int) -> int:
@@ -83,7 +83,7 @@ def _reconstruction(builder: Builder, magnitudes: tuple[int, ...]) -> _Reconstru
 
 
 @register_algorithm
-class Cussen(AdditiveAlgorithm):
+class Cussen(CircuitKernel):
     """Each column takes the number of rounds that leaves it the fewest operations."""
 
     name = "cussen"
@@ -98,8 +98,8 @@ class Cussen(AdditiveAlgorithm):
 
     @cached_property
     def _compiled(self) -> tuple[Circuit, int]:
-        builder = Builder(self.problem.weights.shape[1])
-        sums, scratch, most_rounds = Sums(builder, self.problem.weights.without_zeros()), builder.fresh(0), 1
+        builder = CircuitBuilder(self.weights.shape[1])
+        sums, scratch, most_rounds = Sums(builder, self.weights.without_zeros()), builder.fresh(0), 1
         # The columns of a convolution repeat.
         reconstruction = cache(lambda magnitudes: _reconstruction(builder, magnitudes))
         columns, starts = np.unique(sums.columns, return_index=True)

@@ -2,20 +2,18 @@
 
 from functools import cached_property
 
+from hemm_torch.backends.additive.builder import schoolbook_circuit
 from hemm_torch.backends.additive.circuit import Circuit
-from hemm_torch.kernels.matmul.additive.builder import Builder, bit_lengths, ladder_products
-from hemm_torch.kernels.matmul.algorithm import AdditiveAlgorithm
+from hemm_torch.kernels.matmul.additive.kernel import CircuitKernel
 from hemm_torch.kernels.matmul.registry import register_algorithm
 
 
 @register_algorithm
-class Schoolbook(AdditiveAlgorithm):
+class Schoolbook(CircuitKernel):
     """Every ladder is as long as the largest weight."""
 
     name = "additive-schoolbook"
 
     @cached_property
     def circuit(self) -> Circuit:
-        weights = self.problem.weights
-        builder, steps = Builder(weights.shape[1]), bit_lengths(abs(weights.values).max(initial=0))
-        return builder.circuit(ladder_products(builder, weights, builder.inputs, steps.repeat(weights.shape[1])))
+        return schoolbook_circuit(self.weights)

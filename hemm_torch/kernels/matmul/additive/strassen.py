@@ -8,11 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from hemm_torch.backends.additive.builder import CircuitBuilder, bit_lengths, ladder_products
 from hemm_torch.backends.additive.circuit import ZERO, Circuit
-from hemm_torch.core.sparse import Floats, Indices, Matrix
-from hemm_torch.kernels.matmul.additive.builder import Builder, bit_lengths, ladder_products
-from hemm_torch.kernels.matmul.algorithm import AdditiveAlgorithm, WholeMap
+from hemm_torch.core import Floats, Indices, Matrix
+from hemm_torch.core.decided import decided
+from hemm_torch.kernels.cost import CostModel
+from hemm_torch.kernels.matmul.additive.kernel import CircuitKernel
 from hemm_torch.kernels.matmul.registry import register_algorithm
+from hemm_torch.kernels.matmul.task import Task
 
 _Stack: TypeAlias = NDArray[Any]
 """Matrices, of weights or of registers."""
@@ -32,12 +35,12 @@ def _left_factors(stack: Floats) -> Floats:
     return np.concatenate([a + d, c + d, a, d, a + b, c - a, b - d])
 
 
-def _right_factors(builder: Builder, stack: Indices) -> Indices:
+def _right_factors(builder: CircuitBuilder, stack: Indices) -> Indices:
     (a, b, c, d), add, subtract = _quarters(stack), builder.add, builder.subtract
     return np.concatenate([add(a, d), a, subtract(b, d), subtract(c, a), d, add(a, b), add(c, d)])
 
 
-def _recombined(builder: Builder, products: Indices) -> Indices:
+def _recombined(builder: CircuitBuilder, products: Indices) -> Indices:
     (m1, m2, m3, m4, m5, m6, m7), add, subtract = np.split(products, 7), builder.add, builder.subtract
     top = [subtract(add(add(m1, m4), m7), m5), add(m3, m5)]
     bottom = [add(m2, m4), subtract(add(add(m1, m3), m6), m2)]
@@ -51,22 +54,22 @@ def _repeated(step: Callable[[_Stack], _Stack], stack: _Stack, times: int) -> _S
 
 
 @register_algorithm
-class Strassen(AdditiveAlgorithm):
+class Strassen(CircuitKernel):
     """With `levels` of recursion, its circuit takes `2**levels` vectors. A matrix too thin to split takes none."""
 
     name = "additive-strassen"
 
     @classmethod
-    def objection(cls, problem: WholeMap) -> str | None:
-        if math.prod(problem.weights.shape) * 7 / 4 > _MOST_WEIGHTS:
+    def objection_to(cls, task: Task) -> str | None:
+        if task.slots == 1 and task.shape.m * task.shape.p * 7 / 4 > _MOST_WEIGHTS:
             return f"its products would hold more than {_MOST_WEIGHTS:,} weights"
-        return None
+        return super().objection_to(task)
 
     @cached_property
     def circuit(self) -> Circuit:
-        (height, width), levels = self.problem.weights.shape, self._levels
+        (height, width), levels = self.weights.shape, self.levels
         leaves, vectors = self._leaves(levels), 1 << levels
-        builder = Builder(vectors * width)
+        builder = CircuitBuilder(vectors * width)
         padded = np.pad(builder.inputs.reshape(vectors, width).T, [(0, -width % vectors), (0, 0)], constant_values=ZERO)
         factors = _repeated(lambda stack: _right_factors(builder, stack), padded[None], levels)
 
@@ -79,19 +82,18 @@ class Strassen(AdditiveAlgorithm):
         products = ladder_products(builder, diagonal, factors.ravel(), steps).reshape(count, rows, 1)
         return builder.circuit(_repeated(lambda stack: _recombined(builder, stack), products, levels)[0, :height].T)
 
-    @property
-    def operations(self) -> float:
-        """An estimate, as the circuit is dear to write and seldom wins."""
-        return self._estimate(self._levels)
+    def least_seconds(self, cost: CostModel) -> float:
+        """The circuit is dear to write and seldom wins, so its operations are estimated first."""
+        return cost.seconds_of(additions=round(self._estimate(self.levels)))
 
     @property
     def variant(self) -> str:
-        return f"{self._levels} level{'s' * (self._levels != 1)}"
+        return f"{self.levels} level{'s' * (self.levels != 1)}"
 
-    @cached_property
-    def _levels(self) -> int:
-        weights = self.problem.weights
-        most, largest = min(*weights.shape, self.problem.vectors).bit_length() - 1, abs(weights.values).max(initial=0)
+    @decided
+    def levels(self) -> int:
+        weights = self.weights
+        most, largest = min(*weights.shape, self.vectors).bit_length() - 1, abs(weights.values).max(initial=0)
         fitting = [
             levels
             for levels in range(1, most + 1)
@@ -100,7 +102,7 @@ class Strassen(AdditiveAlgorithm):
         return min(fitting, key=self._estimate, default=0)
 
     def _leaves(self, levels: int) -> Floats:
-        dense = self.problem.weights.dense()
+        dense = self.weights.dense()
         return _repeated(_left_factors, np.pad(dense, [(0, -size % 2**levels) for size in dense.shape])[None], levels)
 
     def _estimate(self, levels: int) -> float:
@@ -109,4 +111,4 @@ class Strassen(AdditiveAlgorithm):
         ladders = 2 * (magnitudes > 1).sum(axis=(1, 2)) @ bit_lengths(magnitudes.max(axis=(1, 2)))
         sums = np.count_nonzero(magnitudes) - np.count_nonzero(magnitudes.any(axis=2))
         around = sum(7**level * 4 ** (levels - 1 - level) for level in range(levels)) * (5 * columns + 8 * rows)
-        return float((ladders + sums + around) * math.ceil(self.problem.vectors / 2**levels))
+        return float((ladders + sums + around) * math.ceil(self.vectors / 2**levels))

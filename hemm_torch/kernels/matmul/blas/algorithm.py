@@ -3,40 +3,47 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from hemm_torch.backends.coefficients import costs
-from hemm_torch.backends.coefficients.backend import CoefficientParameters
 from hemm_torch.backends.coefficients.basis import Basis
-from hemm_torch.backends.coefficients.ciphertext import Ciphertext, polynomial_bytes
+from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.formats import Format, quantized
 from hemm_torch.backends.coefficients.gemm import Gemm
-from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.sparse import Floats
+from hemm_torch.backends.coefficients.keys import Keys, KeySpec
+from hemm_torch.backends.evaluator import Ciphertexts
+from hemm_torch.core import Counts, Floats, Work
+from hemm_torch.core.decided import decided
+from hemm_torch.ir.cipher import Context, Data, Encoding
+from hemm_torch.ir.stand_ins import Noise
+from hemm_torch.kernels.matmul.algorithm import Algorithm, Kernel, MatrixProduct
 from hemm_torch.kernels.matmul.blas.problem import Problem, Ring
-from hemm_torch.kernels.matmul.choice import SECONDS_PER_BYTE_SENT
+from hemm_torch.kernels.matmul.task import Task
+from hemm_torch.layouts.coefficients import CoefficientLayout
 
 # The shares of the allowed deviation, whose squares sum to less than 1.
 _FACTOR_SHARE = 0.6
 OWN_SHARE = 0.5
 # Scales lie on a grid, so that they tell little of the weights and the calibration.
 _STEPS_TO_A_BIT = 8
+NOT_IN_COEFFICIENTS = (
+    "it needs keys and formats of its own, which hemm.convert arranges for a model of products and sums"
+)
 
 
 class Formats(NamedTuple):
     left: Format
     right: Format | None
-    """`None` for a plaintext."""
+    """It is `None` for a plaintext."""
     result: Format
 
 
 class Cost(NamedTuple):
-    """Of the server."""
+    """What a product costs the server."""
 
     seconds: float
     counts: Counts
@@ -44,17 +51,9 @@ class Cost(NamedTuple):
     """The seconds that the first call of each client takes longer."""
 
 
-class Traffic(NamedTuple):
-    client_seconds: float
-    bytes_up: int
-    bytes_down: int
-
-
 @dataclass(frozen=True)
-class CoefficientAlgorithm(ABC):
-    """An encrypted n × m matrix times an m × p one, for any n. An instance has its ring, primes and scales."""
-
-    name: ClassVar[str]
+class CoefficientKernel(Kernel, Algorithm):
+    """Multiplies an encrypted n × m matrix by an m × p one, for any n. Its class is its algorithm."""
 
     problem: Problem
     ring: Ring
@@ -64,13 +63,81 @@ class CoefficientAlgorithm(ABC):
     """The bits by which the left scale exceeds what the noise of encryption asks for."""
 
     @classmethod
+    def objection_to(cls, task: Task) -> str | None:
+        return cls.objection(task.coefficients[0]) if task.coefficients else NOT_IN_COEFFICIENTS
+
+    @classmethod
+    def kernels_for(cls, task: Task) -> Sequence[Kernel]:
+        assert task.coefficients
+        return list(cls.variants(*task.coefficients))
+
+    @classmethod
     def objection(cls, problem: Problem) -> str | None:
-        """Why the algorithm does not apply, if it does not."""
         return None
 
     @classmethod
     @abstractmethod
-    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientAlgorithm]: ...
+    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]: ...
+
+    @property
+    def algorithm_name(self) -> str:
+        return self.name
+
+    @property
+    def variant(self) -> str:
+        return str(self)
+
+    @property
+    def work(self) -> Work:
+        return self.work_for(1)
+
+    def work_for(self, rows: int) -> Work:
+        count, n = self.sizes(rows)
+        seconds, counts, preparation = self.cost(n)
+        return Work({0: counts * count}, depth=1, seconds=count * seconds, setup_seconds=count * preparation)
+
+    def sizes(self, rows: int) -> tuple[int, int]:
+        """Returns how many products that many rows have, and their n."""
+        return self.problem.result.shape(rows)[:2]
+
+    def fits(self, product: MatrixProduct) -> bool:
+        types = [x.type for x in product.sources][:: -1 if self.problem.mirrored else 1]
+        layouts = [x.layout for x in (*types, product.result.type) if x.encoding is not Encoding.CLEAR]
+        formats = [stack.format for x in layouts if isinstance(x, CoefficientLayout) for stack in x.stacks]
+        return formats == [form for form in self.formats if form]
+
+    def noisy(self, noise: Noise, product: MatrixProduct, values: Sequence[Floats]) -> Floats:
+        return noise.added(product.evaluate(values), self.deviation)
+
+    def run(self, context: Context, product: MatrixProduct, operands: Sequence[Data]) -> Ciphertexts:
+        def stack(x: Data, index: Any) -> Any:
+            if isinstance(x, Ciphertexts):
+                return x.items
+            matrices = x[:, index].reshape(-1, *index.shape[1:])
+            return matrices.swapaxes(1, 2) if self.problem.mirrored else matrices
+
+        stacks = list(map(stack, operands, (product.left, product.right)))[:: -1 if self.problem.mirrored else 1]
+        n, pairs = self.sizes(context.rows)[1], list(zip(*stacks, strict=True))
+        if context.remote:
+            return Ciphertexts(context.remote(product, n, pairs), 0)
+        context.gemm.require_device()
+        keys, gemm = context.evaluator.keys, context.gemm
+        return Ciphertexts(
+            [self.multiply(keys, gemm, x, n, *self.right_factor(context, product, *y)) for x, *y in pairs], 0
+        )
+
+    def right_factor(self, context: Context, product: MatrixProduct, y: Any = None) -> tuple[Any, Ciphertext | None]:
+        """Returns the last two arguments of `multiply`, for a ciphertext, a plain matrix or by default the weights."""
+        evaluator, constants = context.evaluator, context.constants
+        if isinstance(y, Ciphertext):
+            return y, None
+        encoded = constants.derived(lambda: self.encode(product.weights.dense().T)) if y is None else self.encode(y)
+
+        def prepared() -> tuple[Ciphertext | None, int]:
+            x = self.prepare(evaluator.keys, context.gemm, encoded)
+            return x, 2 * x.b.nbytes if x else 0
+
+        return encoded, constants.cache.for_client(evaluator, constants.scope, prepared) if y is None else prepared()[0]
 
     @property
     @abstractmethod
@@ -82,39 +149,39 @@ class CoefficientAlgorithm(ABC):
 
     @property
     def conversion_noise(self) -> float:
-        """What the left factor gathers on its way to the GEMMs."""
+        """The noise that the left factor gathers on its way to the GEMMs."""
         return 0.0
 
     @property
     @abstractmethod
     def own_noise(self) -> float:
-        """What the GEMMs and all after them add, at the scale of the product."""
+        """The noise that the GEMMs and all after them add, at the scale of the product."""
 
     @abstractmethod
     def cost(self, n: int) -> Cost: ...
 
     @abstractmethod
     def __str__(self) -> str:
-        """The format of the GEMMs, and their strategy."""
+        """Names the format of the GEMMs, and their strategy."""
 
     def encode(self, weights: Floats) -> Floats:
         # The GEMMs read the transpose.
         return quantized(weights.T, self.scales[1]).T
 
     def prepare(self, keys: Keys, gemm: Gemm, weights: Floats) -> Ciphertext | None:
-        """What a client's keys and the encoded weights give before any input."""
+        """Returns what a client's keys and the encoded weights give before any input."""
         return None
 
     @abstractmethod
     def multiply(self, keys: Keys, gemm: Gemm, x: Ciphertext, n: int, y: Any, prepared: Any) -> Ciphertext:
-        """`x` has `n` rows, and `y` is a ciphertext or encoded weights. Neither is changed."""
+        """Multiplies `x`, which has `n` rows, by a ciphertext or by encoded weights. It changes neither."""
 
     @cached_property
     def factor_noises(self) -> tuple[float, float]:
         fresh = costs.encryption_noise(self.ring.degree, public=self.problem.rlwe_only)
         return fresh, fresh if self.problem.both_encrypted else costs.DITHER
 
-    @cached_property
+    @decided
     def scales(self) -> tuple[float, float]:
         problem = self.problem
         left, right = (
@@ -131,9 +198,9 @@ class CoefficientAlgorithm(ABC):
     def scale(self) -> float:
         return math.prod(self.scales)
 
-    @cached_property
+    @decided
     def basis(self) -> Basis:
-        """Its modulus holds the product."""
+        """The primes of the GEMMs, whose modulus holds the product."""
         return self.ring.basis(self.scale * self.problem.span, self.limbs)
 
     @property
@@ -146,46 +213,9 @@ class CoefficientAlgorithm(ABC):
 
     @cached_property
     def deviation(self) -> float:
-        """That of the noise in the product."""
+        """The standard deviation of the noise in the product."""
         problem = self.problem
         left = math.hypot(self.factor_noises[0], self.conversion_noise) / self.scales[0]
         right = self.factor_noises[1] / self.scales[1]
         both = left * right * math.sqrt(problem.shape.m)
         return math.hypot(left * problem.right.norm, right * problem.left.norm, both, self.own_noise / self.scale)
-
-    @cached_property
-    def parameters(self) -> CoefficientParameters:
-        formats = [x for x in self.formats if x]
-        public = [KeySpec(Kind.PUBLIC, x.basis) for x in formats[:-1] if self.problem.rlwe_only]
-        keys = tuple(dict.fromkeys([*public, *self.own_keys]))
-        parts: list[Format | KeySpec] = [*formats, *keys]
-        widest = max((part.basis for part in parts), key=lambda basis: basis.modulus)
-        families = tuple(sorted({size for part in parts for size in part.families}))
-        return CoefficientParameters(
-            self.ring.degree, widest.primes, (), (), round(math.log2(self.scales[0])), keys, families
-        )
-
-    @property
-    def key_bytes(self) -> int:
-        return sum(key.nbytes for key in self.parameters.keys)
-
-    @property
-    def automorphism_keys(self) -> int:
-        kinds = (Kind.AUTOMORPHISMS, Kind.IDENTITY, Kind.GENERATORS)
-        return sum(key.rows for key in self.own_keys if key.kind in kinds)
-
-    def traffic(self, n: int) -> Traffic:
-        (_, m, p), (left, right, result) = self.problem.shape, self.formats
-        sent = [(x.basis, x.polynomials(shape)[0]) for x, shape in ((left, (n, m)), (right, (m, p))) if x]
-        received = result.polynomials((n, p))
-        return Traffic(
-            sum(count * costs.encryption_seconds(basis) for basis, count in sent)
-            + received[0] * costs.decryption_seconds(result.basis),
-            sum(count * polynomial_bytes(basis) for basis, count in sent),
-            sum(received) * polynomial_bytes(result.basis),
-        )
-
-    def total_seconds(self, n: int) -> float:
-        """Of one call by a new client, with its own work and the transfer."""
-        cost, (client_seconds, up, down) = self.cost(n), self.traffic(n)
-        return cost.seconds + cost.preparation + client_seconds + (up + down) * SECONDS_PER_BYTE_SENT

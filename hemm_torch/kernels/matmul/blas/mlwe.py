@@ -1,7 +1,5 @@
 """Algorithm 6 on columns shorter than the ring degree, several of which travel in one ciphertext."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -12,15 +10,17 @@ from hemm_torch.backends.coefficients.formats import Interleaved
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind
 from hemm_torch.backends.coefficients.modules import mod_decomp, mod_pack
-from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm, Cost, Formats
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel, Cost, Formats
 from hemm_torch.kernels.matmul.blas.problem import Problem, Ring
 from hemm_torch.kernels.matmul.blas.weights import SharedSecret, truncations
+from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.layouts.tiling import power_of_two_above
 
 # The key grows with the rank, and past this the ciphertexts have little left to shrink.
 _LARGEST_RANK = 256
 
 
+@register_algorithm
 @dataclass(frozen=True)
 class Mlwe(SharedSecret):
     """The GEMM on `b`, the client's work and the traffic are smaller by the rank."""
@@ -30,7 +30,7 @@ class Mlwe(SharedSecret):
     rank: int
 
     @classmethod
-    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientAlgorithm]:
+    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]:
         rank = min(max(2, ring.degree // power_of_two_above(problem.shape.n)), _LARGEST_RANK)
         return [cls(problem, ring, limbs, 0, truncated, rank) for truncated in truncations(limbs)]
 

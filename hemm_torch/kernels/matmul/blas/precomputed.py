@@ -1,7 +1,5 @@
 """Algorithm 7: the GEMM on `a` becomes one on the client's keys, which is done once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +11,15 @@ from hemm_torch.backends.coefficients.formats import StructuredA
 from hemm_torch.backends.coefficients.gemm import Gemm, split_for
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind, by_row, rekeyed
 from hemm_torch.backends.coefficients.sharing import Merger, mergeable
-from hemm_torch.core.sparse import Floats
-from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm, Cost, Formats
+from hemm_torch.core import Floats
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel, Cost, Formats
 from hemm_torch.kernels.matmul.blas.problem import Problem, Ring
 from hemm_torch.kernels.matmul.blas.weights import SharedSecret, truncations
-from hemm_torch.kernels.matmul.grids.pool import Side
+from hemm_torch.kernels.matmul.operands import Side
+from hemm_torch.kernels.matmul.registry import register_algorithm
 
 
+@register_algorithm
 @dataclass(frozen=True)
 class Precomputed(SharedSecret):
     """All columns share an `a`, under secrets S. The product is then under the secrets S·W, and the same combination
@@ -32,7 +32,7 @@ class Precomputed(SharedSecret):
         return None if problem.right.side is Side.WEIGHTS else "it needs one operand to be constant weights"
 
     @classmethod
-    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientAlgorithm]:
+    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]:
         return [cls(problem, ring, limbs, 0, truncated) for truncated in truncations(limbs) if not truncated[1]]
 
     @property

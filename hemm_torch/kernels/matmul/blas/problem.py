@@ -1,4 +1,4 @@
-"""A product that is a whole model, and the primes that a ring offers for it."""
+"""What a product in coefficients has to achieve, and the primes that a ring offers for it."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import NamedTuple
 from hemm_torch.backends.coefficients.basis import LEAST_PRIME, PRIME_BITS, Basis
 from hemm_torch.backends.coefficients.transposition import Transposer
 from hemm_torch.core.parameters import is_prime, primes_below
-from hemm_torch.kernels.matmul.algorithm import Shape
-from hemm_torch.kernels.matmul.grids.pool import Side
+from hemm_torch.kernels.matmul.operands import Shape, Side
+from hemm_torch.layouts.window import Window
 
 
 class Factor(NamedTuple):
@@ -26,12 +26,14 @@ class Factor(NamedTuple):
 @dataclass(frozen=True)
 class Problem:
     shape: Shape
+    result: Window
+    """The matrices that the features of the result form."""
     left: Factor
     right: Factor
     span: float
     """The product wraps around modulo this."""
     deviation: float
-    """That of the noise which the product may have."""
+    """The standard deviation of the noise that the product may have."""
     rlwe_only: bool
     """Whether inputs and results are plain RLWE ciphertexts, and inputs may come from the public key."""
     mirrored: bool = False
@@ -39,8 +41,9 @@ class Problem:
 
     @property
     def orientations(self) -> list[Problem]:
-        """Those whose left factor is encrypted."""
-        mirror = replace(self, shape=Shape(*self.shape[::-1]), left=self.right, right=self.left, mirrored=True)
+        """This problem and its transpose, as far as their left factor is encrypted."""
+        shape, result = Shape(*self.shape[::-1]), replace(self.result, transposed=True)
+        mirror = replace(self, shape=shape, result=result, left=self.right, right=self.left, mirrored=True)
         return [problem for problem in (self, mirror) if problem.left.side is Side.ENCRYPTED]
 
     @property
@@ -62,7 +65,7 @@ class Ring:
         return -(-length // self.degree)
 
     def basis(self, modulus: float, limbs: int) -> Basis:
-        """The least primes, of one size, whose product reaches the modulus."""
+        """Returns the least primes, of one size, whose product reaches the modulus."""
         primes: list[int] = []
         least = max(LEAST_PRIME, math.ceil(modulus ** (1 / limbs)))
         while len(primes) < limbs and least < 2**PRIME_BITS:
@@ -75,7 +78,7 @@ class Ring:
         return self.basis(modulus, max(1, math.ceil(math.log2(modulus) / (PRIME_BITS - 1))))
 
     def extended(self, basis: Basis, shares: int = 1) -> Basis:
-        """With a special prime, which takes one of that many shares of the bits that are left."""
+        """Adds a special prime, which takes one of that many shares of the bits that are left."""
         bits = min(PRIME_BITS, (self.limit - basis.modulus.bit_length()) // shares)
         if 2**bits < 128 * self.degree:
             raise NoPrimes

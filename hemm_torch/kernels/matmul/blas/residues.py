@@ -1,43 +1,68 @@
-"""A layer as a GEMM on the residues of its input ciphertexts."""
+"""The `blas` algorithm: a layer as a GEMM on the residues of its input ciphertexts, in slots or in coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from hemm_torch.backends.constants import Constants
-from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.core.counts import Counts, Work
-from hemm_torch.core.sparse import Matrix
-from hemm_torch.kernels.matmul.algorithm import LinearMap, MapAlgorithm
+from hemm_torch.backends.evaluator import Ciphertexts
+from hemm_torch.core import Counts, Matrix, Work
+from hemm_torch.core.sparse import MAX_ENTRIES
+from hemm_torch.ir.cipher import Context, Data
+from hemm_torch.kernels.matmul.algorithm import Kernel, MatrixProduct
+from hemm_torch.kernels.matmul.blas.weights import SharedSecret
+from hemm_torch.kernels.matmul.layer import LayerKernel, placed_weights
+from hemm_torch.kernels.matmul.operands import Side
 from hemm_torch.kernels.matmul.registry import register_algorithm
+from hemm_torch.kernels.matmul.task import Layer, Task
 
 
 @register_algorithm
-class Blas(MapAlgorithm):
+@dataclass(frozen=True, eq=False)
+class Blas(LayerKernel):
     """With a ciphertext for each feature, an output is a weighted sum of ciphertexts: no rotation, and no key."""
+
+    windows: int | None
+    products: int
+    """How many weights it multiplies by."""
 
     name = "blas"
 
     @classmethod
-    def objection(cls, problem: LinearMap) -> str | None:
-        if problem.encrypted:
+    def objection_to(cls, task: Task) -> str | None:
+        if task.coefficients:
+            return SharedSecret.objection_to(task)
+        if not task.layer or task.slots == 1:
+            return super().objection_to(task)
+        if task.sides[1] is Side.ENCRYPTED_WEIGHTS:
             return "it needs the weights in the clear"
-        if problem.source.width > 1:
+        if task.width > 1:
             return "it needs a ciphertext for each feature, which hemm.convert(..., algorithm='blas') arranges"
-        return None
+        too_many = len(task.layer.groups) * task.layer.weights.entries > MAX_ENTRIES
+        return f"its matrix would have more than the limit of {MAX_ENTRIES:,} entries" if too_many else None
 
-    @property
-    def _weights(self) -> Matrix:
-        assert isinstance(self.problem.weights, Matrix)
-        return self.problem.weights
+    @classmethod
+    def kernels_for(cls, task: Task) -> Sequence[Kernel]:
+        if (layer := task.layer) is None:
+            return SharedSecret.kernels_for(task)
+        matrix = placed_weights(layer)[0]
+        products = len(matrix.values) if isinstance(matrix, Matrix) else matrix.entries
+        return [cls(layer.source, layer.target, layer.windows, products)]
 
     @property
     def work(self) -> Work:
-        products, outputs = len(self._weights.values), self._weights.shape[0]
-        return Work(
-            {0: Counts(plain_multiplications=products, scalar_multiplications=products, rescales=outputs)}, depth=1
-        )
+        counts = Counts(0, 0, self.products, scalar_multiplications=self.products, rescales=self.target.size)
+        return Work({0: counts}, depth=1)
 
-    def run(self, evaluator: Evaluator, x: Ciphertexts, constants: Constants) -> Ciphertexts:
+    def run(self, context: Context, product: MatrixProduct, operands: Sequence[Data]) -> Ciphertexts:
+        evaluator, x = context.evaluator, operands[0]
         evaluator.level_after(x.level, 1)
-        weights = self._weights
-        whole = weights.with_values(np.rint(weights.values * evaluator.parameters.scales[x.level]))
-        return evaluator.rescale(evaluator.backend.combine(evaluator.keys, whole, x.items), x.level)
+
+        def whole_weights() -> Matrix:
+            matrix = placed_weights(Layer(product.weights, product.left[0], self.source, self.target, self.windows))[0]
+            matrix = matrix if isinstance(matrix, Matrix) else matrix.written_out()
+            return matrix.with_values(np.rint(matrix.values * evaluator.parameters.scales[x.level]))
+
+        weights, blocks = context.constants.derived(whole_weights), x.split(self.source.tiles)
+        sums = (evaluator.backend.combine(evaluator.keys, weights, block.items) for block in blocks)
+        return Ciphertexts.join([evaluator.rescale(own, x.level) for own in sums])

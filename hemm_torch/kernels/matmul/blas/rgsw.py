@@ -1,7 +1,5 @@
 """Algorithm 9: the external product of encrypted rows with a matrix in RGSW format."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,11 +15,12 @@ from hemm_torch.backends.coefficients.formats import Format, Raised, Rgsw
 from hemm_torch.backends.coefficients.gemm import Gemm, Split, split_for
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec
 from hemm_torch.backends.coefficients.transposition import Transposer
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.sparse import Floats
-from hemm_torch.kernels.matmul.blas.algorithm import OWN_SHARE, CoefficientAlgorithm, Cost, Formats
+from hemm_torch.core import Counts, Floats
+from hemm_torch.core.decided import decided
+from hemm_torch.kernels.matmul.blas.algorithm import OWN_SHARE, CoefficientKernel, Cost, Formats
 from hemm_torch.kernels.matmul.blas.problem import NoPrimes, Problem, Ring
-from hemm_torch.kernels.matmul.grids.pool import Side
+from hemm_torch.kernels.matmul.operands import Side
+from hemm_torch.kernels.matmul.registry import register_algorithm
 
 # The noise that switching the result to a small modulus may add, as a share of what is allowed.
 _RESULT_SHARE = 0.1
@@ -29,8 +28,9 @@ _MOST_SPARE_BITS = 40
 _ROWS_AT_ONCE = 2048
 
 
+@register_algorithm
 @dataclass(frozen=True)
-class ExternalProduct(CoefficientAlgorithm):
+class ExternalProduct(CoefficientKernel):
     """With X = b + a·T modulo q, the product is b·(pY) + a·(pT·Y) modulo pq. The factor p makes up for the noise of
     those two encryptions, which `b` and `a` magnify. The left matrix may have any number of rows, down to one."""
 
@@ -39,7 +39,7 @@ class ExternalProduct(CoefficientAlgorithm):
     three_keys: bool
 
     @classmethod
-    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientAlgorithm]:
+    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]:
         usual = cls(problem, ring, limbs, 0, False)
         return [usual, cls(problem, ring, limbs, 0, True)] if usual._converts else [usual]
 
@@ -47,11 +47,11 @@ class ExternalProduct(CoefficientAlgorithm):
     def factor_noises(self) -> tuple[float, float]:
         return costs.encryption_noise(self.ring.degree, public=self.problem.rlwe_only), costs.DITHER
 
-    @cached_property
+    @decided
     def basis(self) -> Basis:
         return self.ring.narrowest(self.scale * self.problem.span)
 
-    @cached_property
+    @decided
     def raised(self) -> Basis:
         """The least pq at which the noise of the external product is within its share."""
         allowed, modulus = OWN_SHARE * self.problem.deviation * self.scale, self.basis.modulus
@@ -62,7 +62,7 @@ class ExternalProduct(CoefficientAlgorithm):
                 return raised
         raise NoPrimes
 
-    @cached_property
+    @decided
     def formats(self) -> Formats:
         problem, basis = self.problem, self.basis
         rounding = costs.rounding_noise(self.ring.degree) / (_RESULT_SHARE * problem.deviation)

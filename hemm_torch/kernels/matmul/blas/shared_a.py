@@ -1,7 +1,5 @@
 """Algorithm 6 on columns longer than the ring degree, whose polynomials share one `a`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +9,13 @@ from hemm_torch.backends.coefficients.formats import Format, SharedA
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind, by_block, rekeyed
 from hemm_torch.backends.coefficients.sharing import Merger, mergeable
-from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm, Cost, Formats
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel, Cost, Formats
 from hemm_torch.kernels.matmul.blas.problem import Problem, Ring
 from hemm_torch.kernels.matmul.blas.weights import SharedSecret, truncations
+from hemm_torch.kernels.matmul.registry import register_algorithm
 
 
+@register_algorithm
 @dataclass(frozen=True)
 class SharedPart(SharedSecret):
     """The GEMM on `a` is smaller by the size of the group."""
@@ -25,7 +25,7 @@ class SharedPart(SharedSecret):
     group: int
 
     @classmethod
-    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientAlgorithm]:
+    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]:
         group = max(2, ring.blocks(problem.shape.n))
         group = mergeable(group) if problem.rlwe_only else group
         return [cls(problem, ring, limbs, 0, truncated, group) for truncated in truncations(limbs)]

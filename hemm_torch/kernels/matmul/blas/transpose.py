@@ -1,11 +1,8 @@
 """Products by way of the ciphertext transpose: of two encrypted matrices (Algorithm 8), and with weights."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -15,17 +12,19 @@ from hemm_torch.backends.coefficients.formats import Format
 from hemm_torch.backends.coefficients.gemm import Gemm, Split, split_for
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec
 from hemm_torch.backends.coefficients.transposition import Transposer
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.sparse import Floats
-from hemm_torch.kernels.matmul.blas.algorithm import OWN_SHARE, CoefficientAlgorithm, Cost, Formats
+from hemm_torch.core import Counts, Floats
+from hemm_torch.core.decided import decided
+from hemm_torch.kernels.matmul.blas.algorithm import OWN_SHARE, CoefficientKernel, Cost, Formats
 from hemm_torch.kernels.matmul.blas.problem import Problem, Ring
 from hemm_torch.kernels.matmul.blas.weights import SharedSecret, truncations
+from hemm_torch.kernels.matmul.registry import register_algorithm
 
 _MOST_RESULT_LIMBS = 4
 
 
+@register_algorithm
 @dataclass(frozen=True)
-class Transpose(CoefficientAlgorithm):
+class Transpose(CoefficientKernel):
     """With Xᵗ = b + a·T, the product is bᵗ·Y + Tᵗ·(aᵗ·Y): four GEMMs, and two transposes for the Tᵗ.
 
     The GEMMs run on small primes, and their results are switched to a modulus that suits key switching.
@@ -37,16 +36,16 @@ class Transpose(CoefficientAlgorithm):
     three_keys: bool
 
     @classmethod
-    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientAlgorithm]:
+    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]:
         for three_keys in (False, True):
             if problem.both_encrypted:
                 yield from (cls(problem, ring, limbs, 0, i + 1, three_keys) for i in range(_MOST_RESULT_LIMBS))
             else:
                 yield from (WithWeights(problem, ring, limbs, 0, x, three_keys) for x in truncations(limbs))
 
-    @cached_property
+    @decided
     def transposer(self) -> Transposer:
-        """On the least modulus at which its noise is within its share."""
+        """The transposer on the least modulus at which its noise is within its share."""
         problem = self.problem
         least = problem.span / (OWN_SHARE * problem.deviation)
         bases = (self.ring.basis(least * 2**bits, self.result_limbs) for bits in count(self.ring.degree.bit_length()))
@@ -110,7 +109,7 @@ class WithWeights(SharedSecret):
 
     three_keys: bool
 
-    @cached_property
+    @decided
     def transposer(self) -> Transposer:
         return self.ring.transposer(self.basis, three_keys=self.three_keys)
 

@@ -1,7 +1,5 @@
 """An encrypted matrix times a plaintext one, as a GEMM on `b` and one on `a` (Algorithm 6)."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,14 +10,13 @@ from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.formats import Format
 from hemm_torch.backends.coefficients.gemm import Gemm, Split, split_for, truncation_noise
 from hemm_torch.backends.coefficients.keys import Keys
-from hemm_torch.core.counts import Counts
-from hemm_torch.core.sparse import Floats
-from hemm_torch.kernels.matmul.blas.algorithm import CoefficientAlgorithm, Cost, Formats
+from hemm_torch.core import Counts, Floats
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel, Cost, Formats
 from hemm_torch.kernels.matmul.blas.problem import Problem, Ring
 
 
 @dataclass(frozen=True)
-class SharedSecret(CoefficientAlgorithm):
+class SharedSecret(CoefficientKernel):
     """Each column of the encrypted matrix has ciphertexts of its own, so the product needs no key."""
 
     name = "blas"
@@ -32,7 +29,7 @@ class SharedSecret(CoefficientAlgorithm):
         return "it needs one operand in the clear" if problem.both_encrypted else None
 
     @classmethod
-    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientAlgorithm]:
+    def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]:
         return [cls(problem, ring, limbs, 0, truncated) for truncated in truncations(limbs)]
 
     @property

@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from hemm_torch.core.counts import Counts, Work
-from hemm_torch.core.sparse import Indices
+from hemm_torch.core import Counts, Indices, Work
+from hemm_torch.kernels.baby_giant import BabyGiantSteps
 from hemm_torch.kernels.matmul.grids.plain import PlainPool
-from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool, Side
+from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool
+from hemm_torch.kernels.matmul.operands import Side
 
 _T = TypeVar("_T")
 
@@ -64,6 +65,11 @@ class CountedPool(Pool):
             self._note(Counts(plain_multiplications=products, rescales=sums, encodings=new))
         return self._result(sums, levels=1)
 
+    def transform(self, positions: Indices, steps: BabyGiantSteps, masks: PlainPool) -> Pool:
+        products = Counts(plain_multiplications=len(steps.offsets), rescales=steps.sums, encodings=len(masks))
+        self.tally.work.include(steps.work(products, rescaled=True), self.spent, times=self.tally.times)
+        return self._result(len(positions), levels=1)
+
     def add(self, positions: Indices, other: CountedPool, others: Indices, sign: int) -> Pool:
         self._note(Counts(additions=len(positions) * (1 if sign > 0 else 2)))
         return self._result(len(positions))
@@ -92,5 +98,5 @@ class CountedPool(Pool):
 
 
 def lowering(count: int) -> Counts:
-    """Of bringing ciphertexts to a lower level, all of which is done just above it."""
+    """Returns the counts of bringing ciphertexts to a lower level, all of which is done just above it."""
     return Counts(plain_multiplications=count, scalar_multiplications=count, rescales=count)

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.core.sparse import Indices
+from hemm_torch.core import Indices
+from hemm_torch.kernels.baby_giant import BabyGiantSteps
 from hemm_torch.kernels.matmul.grids.plain import PlainPool
-from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool, Side
+from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool
+from hemm_torch.kernels.matmul.operands import Side
 
 # Plaintext products are rescaled in runs of this many slots, before they leave the cache.
 _SLOTS_IN_CACHE = 2**16
@@ -64,6 +66,20 @@ class EncryptedPool(Pool):
         products = (evaluator.backend.multiply_plain(evaluator.keys, terms[i : i + size]) for i in range(0, sums, size))
         return self._holding(Ciphertexts.join([evaluator.rescale(part, x.level) for part in products]))
 
+    def transform(self, positions: Indices, steps: BabyGiantSteps, masks: PlainPool) -> Pool:
+        evaluator, x, count = self.evaluator, self.taken(positions), len(masks)
+        evaluator.level_after(x.level, 1)
+        diagonals, _ = self._factors(
+            cast(PlainPool, masks.rotate(np.arange(count), -steps.giants[:count] * steps.unit))
+        )
+
+        def products(start: int, _: int, sums: list[list[tuple[Any, int]]]) -> Ciphertexts:
+            terms = [[(item, diagonals[(start + i) % count]) for item, i in own] for own in sums]
+            return evaluator.rescale(evaluator.backend.multiply_plain(evaluator.keys, terms), x.level)
+
+        in_slots = replace(steps, unit=steps.unit * self.lanes, slots=steps.slots * self.lanes)
+        return self._holding(in_slots.run(evaluator, x, products, count))
+
     def add(self, positions: Indices, other: EncryptedPool, others: Indices, sign: int) -> Pool:
         x, y = self.taken(positions), other.taken(others)
         return self._holding(self.evaluator.weighted_sum([(x, 1.0), (y, sign)], x.level))
@@ -83,7 +99,7 @@ class EncryptedPool(Pool):
         return Ciphertexts([x.items[position] for position in np.ravel(positions).tolist()], x.level)
 
     def _factors(self, pool: PlainPool) -> tuple[list[Any], bool]:
-        """The pool's vectors at our level, and whether they are ciphertexts."""
+        """Returns the pool's vectors at our level, and whether they are ciphertexts."""
         level = self.ciphertexts.level
         constants = {Side.MASK: self.constants.public, Side.INPUT: Constants()}.get(pool.side, self.constants)
         if level not in pool.encoded:

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hemm_torch.core.sparse import Floats, Indices
+from hemm_torch.core import Floats, Indices
+from hemm_torch.kernels.baby_giant import BabyGiantSteps
 from hemm_torch.kernels.matmul.grids.plain import PlainPool
-from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool, Side
+from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool
+from hemm_torch.kernels.matmul.operands import Side
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +55,11 @@ class Grid:
         return Grid(self.pool, self.index.reshape(shape))
 
     def where(self, present: ArrayLike) -> Grid:
-        """The others are left out of rotations and sums."""
+        """Returns the grid with only the `present` vectors. The others are left out of rotations and sums."""
         return Grid(self.pool, np.where(present, self.index, ABSENT))
 
     def masks(self, rule: Callable[..., Any], *parameters: ArrayLike) -> Grid:
-        """A public vector `rule(place, *values)` for each of the broadcast `parameters`."""
+        """Returns a public vector `rule(place, *values)` for each of the broadcast `parameters`."""
         arrays, width, lanes = np.broadcast_arrays(*parameters), self.pool.width, self.pool.lanes
 
         def compute() -> Floats:
@@ -67,7 +69,7 @@ class Grid:
         return Grid.of(PlainPool(Side.MASK, width, lanes, arrays[0].size, compute), arrays[0].shape)
 
     def rotated(self, steps: ArrayLike) -> Grid:
-        """To the left. Equal rotations are made once, and those of one vector are hoisted."""
+        """Rotates to the left. Equal rotations are made once, and those of one vector are hoisted."""
         width = self.pool.width
         wanted = self.index * width + np.mod(steps, width)
         present = wanted >= 0
@@ -82,8 +84,16 @@ class Grid:
         terms = index.shape[-1]
         return Grid.of(self.pool.rotate_sum(index.reshape(-1, terms), wrapped.reshape(-1, terms)), index.shape[:-1])
 
+    def transformed(self, offsets: range, unit: int, stride: int, rule: Callable[..., Any]) -> Grid:
+        """Sums each vector's rotations by `offset * unit`, times the masks `rule(place, offset)`, in one level."""
+        count, each = self.index.size, np.array(offsets)
+        vectors = np.arange(count).repeat(len(each))
+        steps = BabyGiantSteps(vectors, np.tile(each, count), vectors, stride, unit, self.pool.width)
+        masks = self.masks(rule, each).pool
+        return Grid.of(self.pool.transform(self.index.ravel(), steps, masks), self.shape)
+
     def folded(self, step: int, count: int) -> Grid:
-        """The sum of `count` rotations, a power of two, that lie `step` apart; by doubling."""
+        """Sums `count` rotations that lie `step` apart, by doubling. The count is a power of two."""
         total = self
         for bit in range(count.bit_length() - 1):
             total = total[..., None].rotated_sum([0, step << bit])
@@ -107,7 +117,7 @@ class Grid:
         return Grid.of(self.pool.add(self.index.ravel(), other.pool, other.index.ravel(), -1), self.shape)
 
     def lowered(self, levels: int) -> Grid:
-        """For a product with a grid that has spent those levels."""
+        """Drops that many levels, for a product with a grid that has spent them."""
         return Grid.of(self.pool.lower(self.index.ravel(), levels), self.shape) if levels else self
 
     def alike(self, jobs: Sequence[Callable[[], Grid]]) -> list[Grid]:
@@ -121,5 +131,5 @@ def total(grids: Iterable[Grid]) -> Grid:
 
 
 def runs(count: int, most: int) -> list[Indices]:
-    """`range(count)` in as few runs of up to `most` as will do."""
+    """Splits `range(count)` into as few runs of up to `most` as will do."""
     return np.array_split(np.arange(count), -(-count // max(1, most)))

@@ -9,8 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hemm_torch.core.sparse import Floats, Indices
-from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool, Side
+from hemm_torch.core import Floats, Indices
+from hemm_torch.kernels.baby_giant import BabyGiantSteps
+from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool
+from hemm_torch.kernels.matmul.operands import Side
 
 PlainSlots: TypeAlias = Callable[[], Floats]
 """Computes a row of slots for each vector."""
@@ -45,6 +47,11 @@ class PlainPool(Pool):
             return sum((self._taken(ours) * other._taken(theirs) for ours, theirs in terms), np.zeros(1))
 
         return (other if self.side is Side.MASK else self)._derived(sums, compute)
+
+    def transform(self, positions: Indices, steps: BabyGiantSteps, masks: PlainPool) -> Pool:
+        rotated, shape = self.rotate(positions[steps.inputs], steps.offsets * steps.unit), (len(positions), len(masks))
+        terms = np.arange(len(rotated)).reshape(shape)
+        return rotated.dot(terms, masks, terms % len(masks), len(positions))
 
     def add(self, positions: Indices, other: PlainPool, others: Indices, sign: int) -> Pool:
         return self._derived(len(positions), lambda: self.slots[positions] + sign * other.slots[others])

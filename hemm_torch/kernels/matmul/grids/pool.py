@@ -4,26 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from enum import Enum, auto
 from typing import Any, TypeVar
 
-from hemm_torch.core.sparse import Indices
+from hemm_torch.core import Indices
+from hemm_torch.kernels.baby_giant import BabyGiantSteps
+from hemm_torch.kernels.matmul.operands import Side
 
 ABSENT = -1
 
 _T = TypeVar("_T")
-
-
-class Side(Enum):
-    """What an operand is to the server."""
-
-    ENCRYPTED = auto()
-    WEIGHTS = auto()
-    ENCRYPTED_WEIGHTS = auto()
-    """Weights that are moved about in the clear, and encrypted as each product needs them."""
-    INPUT = auto()
-    """Plain values that differ from call to call."""
-    MASK = auto()
 
 
 class Pool(ABC):
@@ -38,15 +27,19 @@ class Pool(ABC):
 
     @abstractmethod
     def rotate(self, positions: Indices, steps: Indices) -> Pool:
-        """One vector for each position and step. The positions are sorted."""
+        """Returns one vector for each position and step. The positions are sorted."""
 
     @abstractmethod
     def rotate_sum(self, positions: Indices, steps: Indices) -> Pool:
-        """One sum for each row. At most one step of a row is 0."""
+        """Returns one sum of rotations for each row. At most one step of a row is 0."""
 
     @abstractmethod
     def dot(self, positions: Indices, other: Any, others: Indices, sums: int) -> Pool:
-        """The products of two arrays of one shape, in that many `sums` of consecutive ones."""
+        """Returns the products of two arrays of one shape, in that many `sums` of consecutive ones."""
+
+    @abstractmethod
+    def transform(self, positions: Indices, steps: BabyGiantSteps, masks: Any) -> Pool:
+        """Runs `steps` on the vectors at these positions. Every vector meets the same plain `masks` as diagonals."""
 
     @abstractmethod
     def add(self, positions: Indices, other: Any, others: Indices, sign: int) -> Pool: ...

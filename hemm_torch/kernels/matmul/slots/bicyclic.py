@@ -19,9 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm
-from hemm_torch.kernels.matmul.grids.grid import Grid
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Grid, Product, ProductAlgorithm
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.blocks import RELINEARIZATION_COST, Cell, Shifting, blocked_cost
 from hemm_torch.kernels.matmul.slots.coprime import best_blocks, paddings

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.grids import Product, ProductAlgorithm
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.bicyclic import Bicyclic
 from hemm_torch.kernels.matmul.slots.bicyclic_log import BicyclicLog

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm
-from hemm_torch.kernels.matmul.grids.grid import Grid
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Grid, Product, ProductAlgorithm
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.bicyclic import bicyclic_cell, too_large
 from hemm_torch.kernels.matmul.slots.blocks import RELINEARIZATION_COST, UNHOISTED_COST, Blocked, Cell, blocked_cost

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Cells, Product, ProductAlgorithm, Shape
-from hemm_torch.kernels.matmul.grids.grid import Grid, runs, total
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Cells, Grid, Product, ProductAlgorithm, runs, total
+from hemm_torch.kernels.matmul.operands import Shape
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.bicyclic import bicyclic_cell
 from hemm_torch.kernels.matmul.slots.blocks import PRODUCT_COST, UNHOISTED_COST

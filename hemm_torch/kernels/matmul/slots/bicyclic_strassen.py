@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm, Shape
-from hemm_torch.kernels.matmul.grids.grid import Grid
+from hemm_torch.kernels.matmul.grids import Grid, Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.operands import Shape
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.bicyclic import Bicyclic
 from hemm_torch.kernels.matmul.slots.coprime import best_blocks

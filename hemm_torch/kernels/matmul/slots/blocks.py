@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Cells, Product, ProductAlgorithm, Shape
-from hemm_torch.kernels.matmul.grids.grid import Grid, runs, total
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Cells, Grid, Product, ProductAlgorithm, runs, total
+from hemm_torch.kernels.matmul.operands import Shape
 
 # The unit of cost is one hoisted rotation.
 PRODUCT_COST = 0.2

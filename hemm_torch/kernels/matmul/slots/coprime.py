@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Product, Shape
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Product
+from hemm_torch.kernels.matmul.operands import Shape
 from hemm_torch.kernels.matmul.slots.blocks import block_sizes
 from hemm_torch.layouts.tiling import power_of_two_above
 

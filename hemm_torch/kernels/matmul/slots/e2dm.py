@@ -4,17 +4,15 @@ It is the baseline of the other algorithms, and so is kept as published: square 
 applied under encryption, and a key for every rotation.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm, Shape
-from hemm_torch.kernels.matmul.grids.grid import Grid
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Grid, Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.operands import Shape
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.blocks import RELINEARIZATION_COST, Blocked, Cell
 from hemm_torch.layouts.tiling import power_of_two_above
@@ -60,9 +58,5 @@ class E2dm(Blocked):
 
 
 def _permuted(x: Grid, offsets: range, unit: int, offset_at: Callable[[Indices], Indices]) -> Grid:
-    """Place t gets what is `offset_at(t) * unit` places on, by baby and giant steps."""
-    stride = math.isqrt(len(offsets) - 1) + 1
-    giants, babies = np.arange(offsets[0] // stride, offsets[-1] // stride + 1)[:, None] * stride, np.arange(stride)
-    masks = x.masks(lambda t, giant, baby: offset_at(t - giant * unit) == giant + baby, giants, babies)
-    used = np.isin(giants + babies, offsets)
-    return x[..., None, None].rotated(babies * unit).dot(masks.where(used)).rotated_sum(giants[:, 0] * unit)
+    """Returns the grid in which place t has what is `offset_at(t) * unit` places on in `x`."""
+    return x.transformed(offsets, unit, math.isqrt(len(offsets) - 1) + 1, lambda t, offset: offset_at(t) == offset)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Cells, Product, ProductAlgorithm
-from hemm_torch.kernels.matmul.grids.grid import Grid, runs, total
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Cells, Grid, Product, ProductAlgorithm, runs, total
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.blocks import PRODUCT_COST, RELINEARIZATION_COST, UNHOISTED_COST
 from hemm_torch.layouts.tiling import power_of_two_above

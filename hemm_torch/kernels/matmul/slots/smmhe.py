@@ -18,9 +18,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hemm_torch.core.sparse import Indices
-from hemm_torch.kernels.matmul.algorithm import Product, ProductAlgorithm, Shape
-from hemm_torch.kernels.matmul.grids.grid import Grid
+from hemm_torch.core import Indices
+from hemm_torch.kernels.matmul.grids import Grid, Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.operands import Shape
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.blocks import RELINEARIZATION_COST, Cell, Shifting, block_sizes
 from hemm_torch.layouts.tiling import power_of_two_above

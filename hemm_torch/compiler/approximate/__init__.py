@@ -1,0 +1,1 @@
+"""The passes that replace what a scheme cannot compute by what it can."""

@@ -1,0 +1,62 @@
+"""Writes each composite ReLU out as a chain of series and a product, so that no operation is deep.
+
+%1 = pointwise[ReLU] %0    becomes    %1 = pointwise[sign] %0
+                                      %2 = pointwise[sign] %1
+                                      %3 = multiply %0, %2
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+
+from hemm_torch.approx.activation import Activation, Approximation
+from hemm_torch.approx.series import Series
+from hemm_torch.compiler.calibrate.ranges import Ranges
+from hemm_torch.core import Interval
+from hemm_torch.ir.graph import Graph, Node, Pointwise, Product
+
+_Value = TypeVar("_Value")
+
+
+def expand_composites(
+    graph: Graph, ranges: Ranges, chosen: Mapping[Node, Approximation]
+) -> tuple[Graph, Ranges, dict[Node, Series]]:
+    """Returns the graph in which every pointwise node has a plain series, with its ranges and those series."""
+    series = {node: use for node, use in chosen.items() if isinstance(use, Series)}
+    if len(series) == len(chosen):
+        return graph, ranges, series
+    copies = {node: node for node in graph.inputs}
+    stages: dict[Node, Series] = {}
+    owners: dict[Node, Node] = {}
+
+    def rewrite(original: Node, node: Node) -> Node:
+        use = chosen.get(original)
+        if use is not None and not isinstance(use, Series):
+            x = step = node.sources[0]
+            for number, stage in enumerate(use.stages, 1):
+                function = _step if number == len(use.degree) else torch.sign
+                activation = Activation("sign", function, domain=(stage.low, stage.high))
+                step = Pointwise(node.shape, (step,), activation=activation, names=node.names)
+                stages[step], owners[step] = stage, original
+            node = Product(node.shape, (x, step), names=node.names)
+        copies[original] = node
+        return node
+
+    def moved(by_node: Mapping[Node, _Value]) -> dict[Node, _Value]:
+        return {copies[node]: value for node, value in by_node.items()}
+
+    expanded, within = graph.rewritten(rewrite), dict.fromkeys(stages, Interval(-1.0, 1.0))
+    ranges = replace(
+        ranges,
+        seen=moved(ranges.seen) | within,
+        peaks=moved(ranges.peaks),
+        allowed=moved(ranges.allowed) | within,
+        proved=moved(ranges.proved) | {node: within[node] for node in stages if owners[node] in ranges.proved},
+    )
+    return expanded, ranges, moved(series) | stages
+
+
+def _step(x: torch.Tensor) -> torch.Tensor:
+    return (1 + x.sign()) / 2

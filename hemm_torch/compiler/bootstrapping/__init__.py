@@ -1,1 +1,0 @@
-"""Plans with bootstraps: where they go, the level of every step, and the parameters."""

@@ -1,0 +1,1 @@
+"""The passes that find the range of every value."""

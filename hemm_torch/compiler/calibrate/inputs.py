@@ -1,0 +1,94 @@
+"""Turns whatever the user gives as calibration into batches for the graph."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from hemm_torch.compiler.trace.verification import Captured
+from hemm_torch.core import Floats, HemmError
+from hemm_torch.core.progress import tracked
+from hemm_torch.ir.graph import Graph
+from hemm_torch.model.arrangement import Arrangement
+from hemm_torch.model.interface import Interface
+from hemm_torch.model.signature import Key, Plain, as_tensor, describe
+
+FEW_ROWS = 10
+_VALUES_AT_ONCE = 2**23
+_TENSORS = (torch.Tensor, np.ndarray, Plain)
+
+
+def calibration_rows(captured: Captured, calibration: Any) -> list[Floats]:
+    """Returns each input of the graph as `(rows, features)`, from the calibration or else from the example."""
+    interface = captured.interface
+    if calibration is None:
+        captured.verify(captured.example)
+        return interface.rows(captured.example)
+    items = [calibration] if _is_one_item(calibration, interface) else calibration
+    batches = [batch for item in items for batch in _batches(_tensors(item, interface), interface)]
+    if not batches:
+        raise HemmError("calibration holds no inputs. Give at least one batch, or an iterator that is not used up.")
+    try:
+        captured.verify(batches[0])
+        return [np.concatenate(parts) for parts in zip(*map(interface.rows, batches), strict=True)]
+    except HemmError as error:
+        raise HemmError(f"calibration: {error}") from None
+
+
+def _batches(tensors: dict[Key, torch.Tensor], interface: Interface) -> list[dict[Key, torch.Tensor]]:
+    if interface.lead.row_dims:
+        return [{key: _batched(tensors[key], arrangement) for key, arrangement in interface.arrangements.items()}]
+    # A model without a batch may be calibrated on a stack of examples.
+    stacks = {
+        key: tensors[key].reshape(-1, *shape)
+        for key, shape in ((key, arrangement.shape) for key, arrangement in interface.arrangements.items())
+        if tensors[key].shape != shape and shape in (tensors[key].shape[1:], (1, *tensors[key].shape[1:]))
+    }
+    return [tensors | dict(zip(stacks, examples, strict=True)) for examples in zip(*stacks.values(), strict=False)] or [
+        tensors
+    ]
+
+
+def _is_one_item(calibration: Any, interface: Interface) -> bool:
+    if isinstance(calibration, (*_TENSORS, Mapping)):
+        return True
+    if isinstance(calibration, str) or not (isinstance(calibration, Iterable) or hasattr(calibration, "__getitem__")):
+        raise HemmError(f"calibration is a {type(calibration).__name__}. Give a batch, or an iterable of batches.")
+    if not (isinstance(calibration, tuple | list) and calibration and isinstance(calibration[0], _TENSORS)):
+        return False
+    # For a model with one input, tensors are batches unless the later ones look like labels.
+    ranks = {np.ndim(value) for value in calibration}
+    return (
+        len(interface.signature.keys) > 1
+        or len(ranks) > 1
+        or (len(calibration) == 2 and not _fits(calibration[1], interface.lead))
+    )
+
+
+def _fits(value: Any, arrangement: Arrangement) -> bool:
+    return arrangement.batch_of(tuple(_batched(as_tensor(value, "The calibration"), arrangement).shape)) is not None
+
+
+def _tensors(item: Any, interface: Interface) -> dict[Key, torch.Tensor]:
+    keys = interface.signature.keys
+    if not isinstance(item, Mapping):
+        item = dict(zip(keys, item if isinstance(item, tuple | list) else [item], strict=False))
+    if missing := [key for key in interface.arrangements if key not in item]:
+        raise HemmError(f"A calibration item lacks the inputs {missing}. Give items with the structure of the example.")
+    return {
+        key: as_tensor(item[key], f"{describe(key)} of the calibration", plain=key in interface.signature.plain)
+        for key in interface.arrangements
+    }
+
+
+def _batched(tensor: torch.Tensor, arrangement: Arrangement) -> torch.Tensor:
+    """The items of a `Dataset` have no batch dimension."""
+    lacks_batch = arrangement.row_dims and tensor.ndim == len(arrangement.shape) - 1
+    return tensor.unsqueeze(arrangement.row_dims[0]) if lacks_batch else tensor
+
+
+def chunks(graph: Graph, inputs: list[Floats]) -> Iterator[list[Floats]]:
+    """Yields the rows in batches that are small enough to hold every node's values."""
+    size = max(1, _VALUES_AT_ONCE // sum(node.features for node in (*graph.inputs, *graph.nodes)))
+    return ([values[start : start + size] for values in inputs] for start in tracked(range(0, len(inputs[0]), size)))

@@ -1,0 +1,191 @@
+"""One way to lay a graph out on a ring: its lanes, a kernel for each product, and each value's layout."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import numpy as np
+
+from hemm_torch.compiler.layout.groups import LayoutGroup, complete_layouts, find_groups
+from hemm_torch.compiler.levels.scaling import LevelCost
+from hemm_torch.core import Indices
+from hemm_torch.ir.graph import Graph, Linear, MatMul, Node, PlainInput, Pointwise, Product
+from hemm_torch.kernels.cost import CostModel
+from hemm_torch.kernels.matmul.call import Entry, KernelCall
+from hemm_torch.kernels.matmul.choice import choose_kernel, layer_call
+from hemm_torch.kernels.matmul.grids import GridKernel
+from hemm_torch.kernels.matmul.operands import Shape, Side
+from hemm_torch.kernels.matmul.registry import NotApplicable, registered
+from hemm_torch.kernels.matmul.task import Layer, Task
+from hemm_torch.layouts.tiling import Tiling
+
+# A layer on groups with more entries than this keeps its inner lanes, and is not written out for another layout.
+_SMALL_LAYER = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """A layout for each value of a graph, and a kernel for each matrix product. It holds no weights."""
+
+    lanes: int
+    layouts: dict[Node, Tiling]
+    calls: dict[Node, KernelCall]
+    """At first it has only the products whose kernels ask for layouts. `LayoutContext.completed` adds the rest."""
+    windows: dict[Node, int] = field(default_factory=dict)
+    """For a layer whose input the client lays out in patches, how many windows those have."""
+
+    @property
+    def level_costs(self) -> tuple[tuple[Node, LevelCost], ...]:
+        """What its kernels ask of the levels, where that is not the usual."""
+        costs = ((node, LevelCost(x.needs, x.kernel.noise_gain, bool(x.target))) for node, x in self.calls.items())
+        return tuple((node, cost) for node, cost in costs if cost != LevelCost((1,) * len(node.sources)))
+
+
+class TooSlow(Exception):
+    """An assignment cannot beat the best plan so far."""
+
+
+@dataclass(eq=False)
+class LayoutContext:
+    """What all assignments on one ring share, with the figures that they have worked out."""
+
+    graph: Graph
+    cost: Callable[[Node], CostModel]
+    slots: int
+    forced: Mapping[Node, str]
+    weights: Side
+    rows: int
+    """How many rows a call is expected to have."""
+    seconds_to_beat: float = math.inf
+    """An assignment is dropped, before its layouts are built, if one kernel takes longer."""
+
+    def __post_init__(self) -> None:
+        self.groups = find_groups(self.graph)
+        self.layouts = cache(self._layouts)
+        self._layer_call = cache(self._uncached_layer_call)
+        self._conversions: dict[Hashable, float] = {}
+
+    def converting(self, node: Node, kernel: GridKernel, matrix: int, index: Indices | None, other: Tiling) -> float:
+        """Estimates the seconds between `other` and the kernel's layout of an operand or of the result."""
+        key = node, kernel.layout_key, matrix, other
+        if key not in self._conversions:
+            own = kernel.result_tiling() if index is None else kernel.operand_tiling(matrix, index, other.features)
+            self._conversions[key] = self.cost(node).converting(*(own, other)[:: 1 if index is None else -1])
+        return self._conversions[key]
+
+    def completed(self, assignment: Assignment) -> Assignment:
+        """Adds the fastest kernel for each layer that has none yet, between the layouts that it was given."""
+        layouts, calls = assignment.layouts, dict(assignment.calls)
+        for node in (node for node in self.graph.nodes if isinstance(node, Linear) and node not in calls):
+            calls[node] = self._layer_call(node, layouts[node.sources[0]], layouts[node], assignment.windows.get(node))
+        return replace(assignment, calls=calls)
+
+    def _uncached_layer_call(self, node: Linear, source: Tiling, target: Tiling, windows: int | None) -> KernelCall:
+        cost = self.cost(node)
+        layer = Layer(node.weights, node.groups, source, target, windows, cost.backend.traits.hoists_sums, self.rows)
+        try:
+            return layer_call(layer, cost, self.forced.get(node), self.weights)
+        except NotApplicable as error:
+            raise error.at(node.names[0]) from None
+
+    def _layouts(self, lanes: int, fixed: tuple[tuple[LayoutGroup, Tiling], ...]) -> dict[LayoutGroup, Tiling]:
+        return complete_layouts(self.graph, self.groups, dict(fixed), self.slots, lanes)
+
+
+class Assigner:
+    """Builds one assignment, by choosing kernels for these `nodes` in order."""
+
+    def __init__(self, context: LayoutContext, lanes: int, nodes: list[Node]) -> None:
+        self._nodes = nodes
+        self._context, self._graph, self._groups, self._lanes = context, context.graph, context.groups, lanes
+        self._fixed: dict[LayoutGroup, Tiling] = {}
+        self._blocks: dict[LayoutGroup, tuple[int, int]] = {}
+        self._copies: dict[Node, list[Tiling]] = {}
+        self._calls: dict[Node, KernelCall] = {}
+
+    def add_product(self, node: Node, preferred: str | None, levels: int | None) -> None:
+        context, operands, weights = self._context, self._operands(node), self._context.weights
+        (batch, n, m), p = operands[0][1].shape, operands[1][1].shape[2]
+        left, right, *_ = *(Side.INPUT if isinstance(x, PlainInput) else Side.ENCRYPTED for x in node.sources), weights
+        arriving = frozenset(self._blocks[self._groups[x]] for x in node.sources if self._groups[x] in self._blocks)
+        task = Task(batch, Shape(n, m, p), context.slots, self._lanes, (left, right), arriving)
+        usable = None if preferred and registered()[preferred].objection_to(task) else preferred
+        around = partial(self._around, node)
+        kernel = choose_kernel(task, context.cost(node), context.forced.get(node, usable), around, levels)
+        if context.cost(node).seconds(kernel.work) > context.seconds_to_beat:
+            raise TooSlow
+        entries = tuple(self._entry(kernel, operand, x, index) for operand, (x, index) in enumerate(operands) if x)
+        result = kernel.result_tiling()
+        self._calls[node] = KernelCall(kernel, entries, result, self._target(node, kernel, result))
+
+    def finished(self) -> Assignment:
+        by_group = self._layouts()
+        layouts = {node: by_group[group] for node, group in self._groups.items()}
+        layouts |= {node: Tiling.joined(own) for node, own in self._copies.items()}
+        return Assignment(self._lanes, layouts, self._calls)
+
+    def _layouts(self) -> dict[LayoutGroup, Tiling]:
+        return self._context.layouts(self._lanes, tuple(self._fixed.items()))
+
+    def _operands(self, node: Node) -> list[tuple[Node | None, Indices]]:
+        """Returns each operand's node, or `None` for weights, and the feature of each of its elements."""
+        if isinstance(node, MatMul):
+            return list(zip(node.sources, (node.left, node.right), strict=True))
+        assert isinstance(node, Linear)
+        return [(node.sources[0], node.groups[None]), (None, np.broadcast_to(0, (1, *node.weights.shape[::-1])))]
+
+    def _is_laid_out_at_will(self, node: Node) -> bool:
+        """Tells whether it is an input that can come in one layout for each of its readers."""
+        group = self._groups[node]
+        return not node.sources and len(group.members) == 1 and not self._has_large_layers(group)
+
+    def _layers(self, group: LayoutGroup) -> list[Linear]:
+        return [layer for layer in group.layers if layer not in self._nodes]
+
+    def _has_large_layers(self, group: LayoutGroup) -> bool:
+        return any(layer.entries > _SMALL_LAYER and len(layer.groups) > 1 for layer in self._layers(group))
+
+    def _around(self, node: Node, kernel: GridKernel) -> Iterator[float]:
+        """Yields the seconds that a kernel's layouts cost elsewhere. A layer that uses one counts as a conversion."""
+        cost, layouts, group = self._context.cost(node), self._layouts(), self._groups[node]
+        converting = partial(self._context.converting, node, kernel)
+        for operand, (x, index) in enumerate(self._operands(node)):
+            if x is None or isinstance(x, PlainInput):
+                continue
+            if self._is_laid_out_at_will(x):
+                yield cost.sending(kernel.tiles[operand], up=True)
+            else:
+                yield converting(operand, index, layouts[self._groups[x]])
+        if group in self._fixed or any(layer.weights.is_layer for layer in self._layers(group)):
+            yield converting(2, None, layouts[group])
+        else:
+            products = sum(isinstance(member, Product | Pointwise) for member in group.members)
+            yield cost.sending(kernel.tiles[2], up=False) + cost.seconds_of(relinearizations=products * kernel.tiles[2])
+
+    def _entry(self, kernel: GridKernel, operand: int, node: Node, index: Indices) -> Entry | None:
+        if isinstance(node, PlainInput):
+            return None
+        wanted = kernel.operand_tiling(operand, index, node.features)
+        if self._is_laid_out_at_will(node):
+            copies = self._copies.setdefault(node, [])
+            copies += [wanted] * (wanted not in copies)
+            return Entry(wanted, first_tile=sum(copy.tiles for copy in copies[: copies.index(wanted)]))
+        group = self._groups[node]
+        tiling = self._settle(group, wanted if wanted.is_complete else None)
+        return Entry(wanted, None if tiling == wanted else tiling)
+
+    def _target(self, node: Node, kernel: GridKernel, result: Tiling) -> Tiling | None:
+        group = self._groups[node]
+        if group not in self._fixed and (block := kernel.algorithm.result_block):
+            self._blocks[group] = block
+        tiling = self._settle(group, result if group.tolerates_junk else replace(result, junk=False))
+        return None if tiling == result else tiling
+
+    def _settle(self, group: LayoutGroup, wish: Tiling | None) -> Tiling:
+        """Returns the layout that the group has already, or else gives it the wished one if its layers take that."""
+        if group not in self._fixed:
+            usual = self._layouts()[group]
+            suits = wish and (not self._has_large_layers(group) or (wish.inner == usual.inner and not wish.junk))
+            self._fixed[group] = wish if wish and suits else usual
+        return self._fixed[group]

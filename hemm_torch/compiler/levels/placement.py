@@ -1,0 +1,95 @@
+"""Chooses which values to bootstrap, and the level of each operation, for the least time.
+
+Every operation runs as low as its readers allow, since fewer primes are faster. So the search goes from the outputs to
+the inputs, and a state is the level that each live value is wanted at. It is exact while the states that no other beats
+on every count fit the beam, as they do on a chain of layers.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hemm_torch.core import Floats, Indices
+
+_BEAM = 128
+
+
+class Job(NamedTuple):
+    """An operation, as the search sees it."""
+
+    sources: tuple[int | None, ...]
+    """The positions of other jobs, or `None` for an input, which comes at the top level."""
+    needs: tuple[int, ...]
+    """The levels from each source to the result."""
+    seconds: Floats
+    """Its time by the level of its result, up to the highest that the needs allow."""
+    entry_level: int
+    bootstrap_seconds: float
+    """It is infinite if its result cannot be bootstrapped."""
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """The level of every operation, and the results that are bootstrapped."""
+
+    seconds: float
+    top: int
+    """The level of the inputs, and of what a bootstrap gives."""
+    levels: list[int]
+    """The level of each result, before any bootstrap."""
+    bootstrapped: list[bool]
+
+
+def place(jobs: Sequence[Job], top: int) -> Placement | None:
+    """Returns the fastest placement, or `None` if some stretch needs more levels than a bootstrap gives."""
+    live: list[int] = []
+    wanted, seconds = np.zeros((1, 0), dtype=np.int64), np.zeros(1)
+    choices = []
+    for position, job in reversed(list(enumerate(jobs))):
+        count, levels = len(seconds), np.zeros(len(seconds), dtype=np.int64)
+        if position in live:
+            levels, wanted = wanted[:, live.index(position)], np.delete(wanted, live.index(position), axis=1)
+            live.remove(position)
+        levels = np.r_[levels, np.full(count, job.entry_level)]
+        own = np.r_[job.seconds, math.inf][np.minimum(levels, len(job.seconds))]
+        seconds = np.r_[seconds, seconds + job.bootstrap_seconds] + own
+        wanted = _with_needs(job, levels, np.r_[wanted, wanted], live)
+        if not len(kept := _unbeaten(wanted, seconds, np.array([_level_price(jobs[x], top) for x in live]))):
+            return None
+        wanted, seconds = wanted[kept], seconds[kept]
+        choices.append((kept % count, levels[kept], kept >= count))
+
+    state = int(seconds.argmin())
+    placement = Placement(float(seconds[state]), top, [], [])
+    for parents, levels, bootstrapped in reversed(choices):
+        placement.levels.append(int(levels[state]))
+        placement.bootstrapped.append(bool(bootstrapped[state]))
+        state = int(parents[state])
+    return placement
+
+
+def _with_needs(job: Job, levels: Indices, wanted: Indices, live: list[int]) -> Indices:
+    for source, need in zip(job.sources, job.needs, strict=True):
+        if source is None:
+            continue
+        if source not in live:
+            live.append(source)
+            wanted = np.c_[wanted, np.zeros_like(levels)]
+        wanted[:, live.index(source)] = np.maximum(wanted[:, live.index(source)], levels + need)
+    return wanted
+
+
+def _level_price(job: Job, top: int) -> float:
+    """Guesses what each level that is wanted of its result will cost."""
+    return job.bootstrap_seconds / top if job.bootstrap_seconds < math.inf else 0.0
+
+
+def _unbeaten(wanted: Indices, seconds: Floats, prices: Floats) -> Indices:
+    """Returns the states, without those that want no less of any value than a faster one."""
+    order = np.lexsort((wanted.sum(1), seconds))[: np.count_nonzero(seconds < math.inf)]
+    covers = (wanted[order, None] <= wanted[None, order]).all(axis=2)
+    unbeaten = order[~np.triu(covers, 1).any(axis=0)]
+    return unbeaten[np.argsort(seconds[unbeaten] + wanted[unbeaten] @ prices, kind="stable")[:_BEAM]]

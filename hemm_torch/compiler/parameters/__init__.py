@@ -1,0 +1,1 @@
+"""The pass that chooses the ring's primes and the scale."""

@@ -1,0 +1,93 @@
+"""Chooses the parameters of CKKS, by the noise that an emulation of the program shows."""
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hemm_torch.compiler.levels.scaling import Scaling
+from hemm_torch.compiler.parameters.bounds import output_bounds
+from hemm_torch.compiler.parameters.chooser import ParameterChooser
+from hemm_torch.compiler.parameters.moduli import Budget, modulus_limit, precise_parameters, ring_degrees
+from hemm_torch.compiler.problem import PlanningProblem
+from hemm_torch.compiler.schedule.slots import Design
+from hemm_torch.core import Floats, Parameters
+from hemm_torch.ir.stand_ins import Noise
+from hemm_torch.runtime.emulator import emulate
+
+# Results may reach this share of the modulus; the rest is room in which to notice an overflow.
+_USABLE_CAPACITY = 0.25
+# Real noise has heavier tails than the Gaussian that is drawn, and other inputs may amplify it more.
+_NOISE_SAFETY = 8
+_NOISE_ROWS = 128
+_NOISE_VALUES = 2**17
+
+
+class CkksChooser(ParameterChooser):
+    """Raises the scale until the emulated noise is within the precision."""
+
+    def __init__(self, problem: PlanningProblem) -> None:
+        self._problem, self._options, self._backend = problem, problem.options, problem.options.backend_type
+        self.rings = ring_degrees(self._backend, problem.options.security)
+        self.demand = f"precision={problem.options.precision}"
+        self._found: dict[Hashable, Parameters | None] = {}
+        self._excesses: dict[Hashable, float] = {}
+
+    def estimate(self, ring: int, scalings: Sequence[Scaling]) -> Parameters | None:
+        return self._search(ring, scalings, [])
+
+    def choose(self, ring: int, designs: Sequence[Design]) -> Parameters | None:
+        return self._search(ring, [design.scaling for design in designs], designs)
+
+    def serves(self, parameters: Parameters, design: Design) -> bool:
+        bounds = zip(self.bounds(parameters, design.scaling), self._bounds, strict=True)
+        roomy = design.placement.top <= parameters.depth and all(bound >= least for bound, (least, _) in bounds)
+        return roomy and self.excess_noise(parameters, design) <= 1
+
+    def bounds(self, parameters: Parameters, scaling: Scaling) -> list[float]:
+        usable = (parameters.capacity * _USABLE_CAPACITY * scaling.units[node] for node in scaling.graph.outputs)
+        return [min(wanted, own) for (_, wanted), own in zip(self._bounds, usable, strict=True)]
+
+    def headroom(self, scaling: Scaling, *, wanted: bool = False) -> int:
+        """Returns the bits by which the base primes must exceed the scale, or by which they had better do so."""
+        stored = max(b[wanted] / scaling.units[x] for b, x in zip(self._bounds, scaling.graph.outputs, strict=True))
+        return max(1, math.floor(math.log2(2 * stored / _USABLE_CAPACITY)) + 1)
+
+    def excess_noise(self, parameters: Parameters, design: Design) -> float:
+        """Returns the emulated noise as a multiple of what is allowed. Designs with the same levels share it."""
+        if (key := (parameters, design.placement)) not in self._excesses:
+            program, options = design.scheduled(parameters).program, self._options
+            noise = Noise(parameters, self._backend.traits, np.random.default_rng(0), options.encrypt_weights)
+            noisy, exact = (emulate(program, self._sample, own) for own in (noise, None))
+            with np.errstate(invalid="ignore"):
+                errors = np.divide([abs(x - y).max() for x, y in zip(noisy, exact, strict=True)], self._problem.largest)
+            self._excesses[key] = float(np.max(errors) * _NOISE_SAFETY * 2.0**options.precision)
+        return self._excesses[key]
+
+    def _search(self, ring: int, scalings: Sequence[Scaling], designs: Sequence[Design]) -> Parameters | None:
+        def excess_noise(parameters: Parameters) -> float:
+            return float(np.max([self.excess_noise(parameters, design) for design in designs], initial=0))
+
+        least, wanted = (max(self.headroom(x, wanted=wanted) for x in scalings) for wanted in (False, True))
+        depth = max(scaling.depth for scaling in scalings)
+        if (key := (ring, depth, least, wanted, frozenset(x.placement for x in designs))) not in self._found:
+            budget = Budget(self._backend, ring, modulus_limit(self._options.security, ring), depth, least)
+            self._found[key] = precise_parameters(budget, wanted, excess_noise)
+        return self._found[key]
+
+    @cached_property
+    def _bounds(self) -> list[tuple[float, float]]:
+        return output_bounds(self._problem.graph, self._problem.inputs, self._problem.ranges)
+
+    @cached_property
+    def _sample(self) -> list[Floats]:
+        """The rows with the largest inputs and an even spread of the others. They are repeated if there are few."""
+        graph, inputs = self._problem.graph, self._problem.inputs
+        widest = max(node.features for node in (*graph.inputs, *graph.nodes))
+        # One row with many outputs samples the noise well enough.
+        least = 8 if len(inputs[0]) > 1 or min(node.features for node in graph.outputs) < 2**10 else 1
+        count = max(least, min(_NOISE_ROWS, _NOISE_VALUES // widest))
+        largest = np.argsort(-np.linalg.norm(inputs[0], axis=1), kind="stable")[: count // 2]
+        spread = np.linspace(0, len(inputs[0]) - 1, count - len(largest)).round().astype(int)
+        return [values[np.r_[largest, spread]] for values in inputs]

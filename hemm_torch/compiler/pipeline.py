@@ -1,0 +1,106 @@
+"""The compiler, from top to bottom: every pass between a model and its programs.
+
+With the logger `hemm_torch.compiler` at the level DEBUG, it shows the IR after each pass.
+"""
+
+import logging
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from hemm_torch.approx.activation import Approximation
+from hemm_torch.backends.cache import PlaintextCache
+from hemm_torch.backends.coefficients.gemm import Gemm
+from hemm_torch.compiler.approximate.composites import expand_composites
+from hemm_torch.compiler.approximate.degrees import choose_polynomials, warn_of_few_rows
+from hemm_torch.compiler.approximate.schemes import require_affine, require_exact
+from hemm_torch.compiler.approximate.softmax import expand_softmaxes
+from hemm_torch.compiler.approximate.widths import quantize
+from hemm_torch.compiler.calibrate.feature_sizes import equalize_features
+from hemm_torch.compiler.calibrate.inputs import calibration_rows
+from hemm_torch.compiler.calibrate.ranges import default_margin, find_ranges
+from hemm_torch.compiler.options import Options
+from hemm_torch.compiler.problem import PlanningProblem
+from hemm_torch.compiler.schedule.describe import programs_of, write_plan, write_spec
+from hemm_torch.compiler.search.planner import choose_plan
+from hemm_torch.compiler.simplify.constants import factors_as_layers, require_no_plain_constants
+from hemm_torch.compiler.simplify.formulas import gather_formulas
+from hemm_torch.compiler.simplify.fusion import fuse
+from hemm_torch.compiler.simplify.polynomials import gather_polynomials
+from hemm_torch.compiler.trace.capture import capture
+from hemm_torch.core import Floats
+from hemm_torch.core.progress import stage
+from hemm_torch.ir.cipher import Program
+from hemm_torch.ir.graph import Graph, Node
+from hemm_torch.model.arrangement import common_batch
+from hemm_torch.model.compiled import Compiled
+
+_IR = TypeVar("_IR", Graph, Program)
+_log = logging.getLogger("hemm_torch.compiler")
+
+
+def compile_model(
+    network: Any, example: Any, calibration: Any, options: Options
+) -> tuple[Compiled, dict[Node, Approximation]]:
+    """Returns the compiled model, and the polynomial that was chosen for each pointwise node."""
+    stage("Tracing", 0.1)
+    captured = capture(network, example, options.batch_dim)
+    interface, graph = captured.interface, _after("trace", captured.graph)
+    if options.encrypt_weights:
+        require_no_plain_constants(interface.plain_program)
+
+    stage("Simplifying", 0.05)
+    if not options.keeps_constants_in_layers:
+        graph = _after("gather formulas", gather_formulas(graph))
+        graph = _after("gather polynomials", gather_polynomials(graph))
+    graph = _after("fuse", fuse(graph))
+    if options.keeps_constants_in_layers and not options.additive:
+        graph = _after("move constants into layers", fuse(factors_as_layers(graph)))
+    inputs = calibration_rows(replace(captured, graph=graph), calibration)
+
+    stage("Calibrating", 0.15)
+    margin = default_margin(len(inputs[0])) if options.margin is None else options.margin
+    sizes: dict[Node, Floats] = {}
+    if options.additive:
+        require_affine(graph := fuse(graph), options.scheme)
+    elif options.exact:
+        require_exact(graph, inputs, options.scheme)
+    else:
+        warn_of_few_rows(graph, len(inputs[0]))
+        graph, inputs, sizes = equalize_features(graph, inputs)
+        graph = _after("expand softmaxes", expand_softmaxes(graph, inputs, margin, options.tolerance))
+    ranges = find_ranges(graph, inputs, margin)
+    outputs = zip(interface.outputs, graph.outputs, strict=True)
+    largest = [float(ranges.peaks[node][output.columns].max()) or 1.0 for output, node in outputs]
+
+    stage("Approximating", 0.3)
+    polynomials = choose_polynomials(graph, inputs, ranges, largest, options.tolerance)
+    graph, ranges, series = expand_composites(graph, ranges, polynomials)
+    quantization, rounded = None, [False] * len(inputs)
+    if options.additive:
+        floats = [captured.example[key].is_floating_point() for key in interface.encrypted]
+        floats += [True] * (len(inputs) - len(floats))
+        graph, ranges, quantization, rounded = quantize(graph, inputs, ranges, floats, options)
+    _after("approximate", graph)
+
+    # Layouts, levels, parameters and schedules depend on each other, so the planner runs those passes many times.
+    stage("Planning", 0.4)
+    batches = options.tuned_batches(common_batch(interface.arrangements, captured.example))
+    rows, batched = [interface.lead.rows_for(batch) for batch in batches], bool(interface.lead.row_dims)
+    chosen = choose_plan(PlanningProblem(graph, ranges, series, inputs, largest, rows, batched, options))
+    plan, cache_bytes = write_plan(chosen, quantization, options.memory_bytes)
+
+    return Compiled(
+        interface,
+        write_spec(interface, chosen, sizes, rounded),
+        plan,
+        tuple(_after("schedule", program) for program in programs_of(chosen)),
+        plain_ranges=[ranges.allowed[node] for node in graph.inputs[len(interface.encrypted) :]],
+        plain_dtypes={key: captured.example[key].dtype for key in interface.signature.plain},
+        cache=PlaintextCache(cache_bytes),
+        gemm=Gemm(options.gemm_device),
+    ), polynomials
+
+
+def _after(name: str, ir: _IR) -> _IR:
+    _log.debug("After the pass '%s':\n%s", name, ir)
+    return ir

@@ -1,0 +1,1 @@
+"""The pass that emits the cipher IR, and the predictions of what that costs."""

@@ -1,0 +1,130 @@
+"""Emits the cipher IR for a graph of products and sums in coefficients.
+
+Nothing is rescaled there, so a product's scale is that of its factors together, and one modulus holds the outputs.
+
+    %1 = linear[8, 8] %0      becomes    %1 = MatrixProduct[blas-mlwe] %0 : scale 2^38
+    %2 = sum[1, 1] %1, %0                %2 = ScaleUp %0 : scale 2^38
+                                         %3 = WeightedSum[1, 1] %1, %2
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hemm_torch.backends.coefficients.basis import PRIME_BITS
+from hemm_torch.compiler.layout.coefficients import NoConversion, assign_stacks, stacks_of
+from hemm_torch.compiler.parameters.coefficients import SPAN, NoiseBudget
+from hemm_torch.compiler.schedule.slots import Scheduled
+from hemm_torch.core import Parameters
+from hemm_torch.core.decided import with_decisions
+from hemm_torch.ir.cipher import Encoding, ProgramBuilder, Type, Value, coefficient_type
+from hemm_torch.ir.graph import Linear, Node, Sum
+from hemm_torch.kernels.arithmetic import ScaleUp, WeightedSum, emit_bias
+from hemm_torch.kernels.matmul.algorithm import MatrixProduct
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
+from hemm_torch.kernels.matmul.blas.problem import NoPrimes
+from hemm_torch.kernels.transform import Select
+from hemm_torch.layouts.coefficients import Stack
+from hemm_torch.layouts.tiling import Tiling
+
+# This share of a sum's allowed noise goes to the rounding of its factors.
+_ROUNDING_SHARE = 0.25
+_TRIES = 3
+
+
+def schedule_in_coefficients(budget: NoiseBudget, kernels: Mapping[Any, CoefficientKernel]) -> Scheduled:
+    """Returns the program with this kernel for each product, on the least modulus that holds its outputs."""
+    modulus = max(kernel.scale * kernel.problem.span for kernel in kernels.values())
+    for _ in range(_TRIES):
+        program, _ = scheduled = _Emitter(budget, kernels, modulus).scheduled()
+        outputs = zip((x.type.stacks[0].format for x in program.outputs), program.bounds, strict=True)
+        if (excess := max(x.scale * SPAN * bound / x.basis.modulus for x, bound in outputs)) <= 1 + 1e-12:
+            return scheduled
+        modulus *= excess * 1.1
+    raise NoPrimes
+
+
+class _Emitter:
+    """Emits one node after another, and follows the standard deviation of each one's noise."""
+
+    def __init__(self, budget: NoiseBudget, kernels: Mapping[Any, CoefficientKernel], modulus: float) -> None:
+        self._budget, self._graph, self._modulus = budget, budget.problem.graph, modulus
+        self._kernels = {node: self._resized(kernel, kernel.scales) for node, kernel in kernels.items()}
+        self._fresh_noise = max(kernel.factor_noises[0] for kernel in kernels.values())
+        self._builder = ProgramBuilder(Parameters(next(iter(kernels.values())).ring.degree, (), (), (), 0))
+        self._values: dict[Node, Value] = {}
+        self._noises = dict.fromkeys(self._graph.inputs, 0.0)
+
+    def scheduled(self) -> Scheduled:
+        budget, graph, builder, values = self._budget, self._graph, self._builder, self._values
+        products = {node: stacks_of(budget.windows[node], kernel) for node, kernel in self._kernels.items()}
+        stacks, inputs = assign_stacks(graph, products, {x: self._fresh_noise / n for x, n in budget.allowed.items()})
+        for node, own in inputs.items():
+            clear = Type(builder.parameters.ring_degree, Encoding.CLEAR, Tiling(1, 1, node.features), 0, 1.0, 1.0)
+            values[node] = builder.input(coefficient_type(*own, level=1) if own else clear)
+        # A node that only scales costs nothing, and is shown as part of the step beside it.
+        steps = [node for node in graph.nodes if not (isinstance(node, Sum) and len(node.sources) == 1)]
+        builder.begin(steps[0].names[0])
+        for node in graph.nodes:
+            if node in steps[1:]:
+                builder.begin(node.names[0])
+            x = self._sum(node, stacks[node]) if isinstance(node, Sum) else self._product(node, products[node])
+            values[node] = emit_bias(builder, x, node.bias) if isinstance(node, Linear | Sum) else x
+        if any(self._noises[node] > allowed * (1 + 1e-9) for node, allowed in budget.of_outputs.items()):
+            raise NoPrimes
+        program = builder.finish([values[node] for node in graph.outputs], list(map(budget.bound, graph.outputs)))
+        return Scheduled(replace(program, parameters=budget.parameters(program, list(self._kernels.values()))), steps)
+
+    def _operand(self, source: Node, wanted: Stack | None) -> Value:
+        """Returns the value of `source` in that kind of stack. An input may lie in several."""
+        x = self._values[source]
+        kinds = [stack.kind for stack in x.type.stacks]
+        if wanted is None or kinds == [wanted.kind]:
+            return x
+        if wanted.kind not in kinds:
+            raise NoConversion(f"no conversion leads from the format of {source.names[0]} to what reads it")
+        position = kinds.index(wanted.kind)
+        return self._builder.emit(Select, [x], coefficient_type(x.type.stacks[position], level=1), position)
+
+    def _product(self, node: Any, stacks: Sequence[Stack | None]) -> Value:
+        operands, kernel = list(map(self._operand, node.sources, stacks)), self._kernels[node]
+        given = [x.type.scale for x in operands[:: -1 if kernel.problem.mirrored else 1] if x.type.stacks]
+        kernel = self._kernels[node] = self._resized(kernel, (*given, *kernel.scales[len(given) :]))
+        *wanted, result = stacks_of(self._budget.windows[node], kernel)
+        # A double has to hold each encoded weight.
+        fits = kernel.problem.both_encrypted or kernel.scales[1] * kernel.problem.right.magnitude < 2**PRIME_BITS
+        if not (fits and result) or any(s and (s,) != x.type.stacks for s, x in zip(wanted, operands, strict=True)):
+            raise NoPrimes
+        problem = self._budget.products[node]
+        gains = zip(node.sources, (problem.right.norm, problem.left.norm), strict=False)
+        self._noises[node] = math.hypot(kernel.deviation, *(self._noises[x] * gain for x, gain in gains))
+        factors = (node.groups[None], node.weights) if isinstance(node, Linear) else (node.left, node.right)
+        return self._builder.emit(MatrixProduct, operands, coefficient_type(result), kernel, *factors)
+
+    def _sum(self, node: Sum, stack: Stack) -> Value:
+        """Brings the terms to one scale with whole multipliers, at which their factors are rounded finely enough."""
+        terms, emit = [self._operand(source, stack) for source in node.sources], self._builder.emit
+        if len({x.type.stacks[0].format.basis for x in terms}) > 1:
+            raise NoPrimes
+        steps = np.array([x.type.scale for x in terms]) / node.factors
+        sizes, scale = np.abs(node.factors) * list(map(self._budget.bound, node.sources)), float(abs(steps).max())
+        allowed = _ROUNDING_SHARE * self._budget.allowed[node]
+        while (rounding := abs(np.rint(scale / steps) * steps / scale - 1) @ sizes) > allowed:
+            scale *= 2
+        earlier = np.multiply(node.factors, [self._noises[source] for source in node.sources])
+        # The noise of an input that is only scaled is for the product after it to count.
+        fresh = self._fresh_noise / steps[[not source.sources and len(terms) > 1 for source in node.sources]]
+        self._noises[node] = math.hypot(rounding, *earlier, *fresh)
+        own = coefficient_type(terms[0].type.stacks[0].at_scale(scale))
+        raised = [emit(ScaleUp, [x], own, round(scale / step)) for x, step in zip(terms, steps, strict=True)]
+        return emit(WeightedSum, raised, own, (1.0,) * len(raised)) if len(raised) > 1 else raised[0]
+
+    def _resized(self, kernel: CoefficientKernel, scales: Sequence[float]) -> CoefficientKernel:
+        """Returns the kernel for operands of these scales, on primes whose product reaches the modulus."""
+        span = self._modulus / math.prod(scales)
+        if tuple(scales) == kernel.scales and math.isclose(span, kernel.problem.span):
+            return kernel
+        return with_decisions(replace(kernel, problem=replace(kernel.problem, span=span)), scales=tuple(scales))

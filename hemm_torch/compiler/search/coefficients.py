@@ -1,0 +1,131 @@
+"""The search for a plan in coefficients: an algorithm, a ring and primes for a model of products and sums."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice, product
+from typing import Any, cast
+
+from hemm_torch.backends.coefficients.backend import CoefficientBackend
+from hemm_torch.backends.native import NativeBackend
+from hemm_torch.backends.protocol import Backend
+from hemm_torch.compiler.layout.coefficients import NoConversion
+from hemm_torch.compiler.parameters.coefficients import NoiseBudget
+from hemm_torch.compiler.schedule.coefficients import schedule_in_coefficients
+from hemm_torch.compiler.schedule.estimate import Candidate, Estimate
+from hemm_torch.compiler.search.search import Search
+from hemm_torch.core import MODULUS_LIMITS, HemmError
+from hemm_torch.ir.graph import Linear, MatMul, Node, Sum, product_terms
+from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
+from hemm_torch.kernels.matmul.blas.problem import NoPrimes, Ring
+from hemm_torch.kernels.matmul.blas.residues import Blas
+from hemm_torch.kernels.matmul.registry import NotApplicable, registered
+
+# A smaller product has milliseconds to gain, and its result in slots takes further operations.
+LEAST_TERMS = 2**22
+_INSECURE_RING = Ring(64, 1000)
+_LARGEST_RING = 2**15
+_RINGS_COMPARED = 2
+_MOST_LIMBS = 6
+# A further bit of scale that leaves more than this share of the noise is not worth having.
+_USEFUL_BOOST = 0.97
+
+
+class CoefficientSearch(Search):
+    _mismatch: NoConversion | None = None
+
+    @cached_property
+    def is_required(self) -> bool:
+        """Whether a forced algorithm rules slots out."""
+        own = registered(CoefficientKernel)
+        return any(x in own or (x == Blas.name and isinstance(node, MatMul)) for node, x in self.problem.forced.items())
+
+    def best(self, incumbent: Candidate | None) -> Candidate | None:
+        problem, forced = self.problem, self.problem.forced
+        if not (self.is_required or self._is_one_large_product()):
+            return None
+        try:
+            if objection := self._objection():
+                raise NoConversion(objection)
+            budget = NoiseBudget(problem)
+            names = list(forced.values())[:1] if forced.keys() == budget.products.keys() else _names()
+            found = [candidate for name in names for candidate in self._with_algorithm(budget, name)]
+            if self._mismatch and not found:
+                raise self._mismatch
+        except NoConversion as error:
+            # Slots give their own reason for refusing `blas`.
+            if name := next((x for x in forced.values() if x in registered(CoefficientKernel)), None):
+                raise NotApplicable.because(name, str(error)) from None
+            return None
+        if self.is_required and not found:
+            raise HemmError(
+                f"{next(iter(forced)).names[0]}: no parameters of {next(iter(forced.values()))!r} give "
+                f"precision={self.options.precision} at security={self.options.security}. Lower the precision or the "
+                "margin, or leave the algorithm out."
+            )
+        best = min(found, key=lambda candidate: candidate.rank, default=None)
+        return best if best and (self.is_required or not best.rank.too_many_keys) else None
+
+    def _is_one_large_product(self) -> bool:
+        """Only such a model goes into coefficients unasked, as its tensors then allow less than those in slots."""
+        graph = self.problem.graph
+        products = [node for node in graph.nodes if not (isinstance(node, Sum) and len(node.sources) == 1)]
+        if len(products) != 1 or len(set(graph.outputs)) > 1:
+            return False
+        dense = not isinstance(products[0], Linear) or products[0].weights.is_dense
+        return dense and product_terms(products[0]) * max(self.problem.rows) >= LEAST_TERMS
+
+    def _objection(self) -> str | None:
+        if self.options.exact:
+            return "it needs scheme='ckks'"
+        if self.options.backend_type is not NativeBackend:
+            return "it needs backend='native'"
+        if others := sorted(set(self.problem.forced.values()) - set(_names())):
+            return f"it runs in coefficients, and {others} in slots"
+        return "it needs the weights in the clear, or as an input" if self.options.encrypt_weights else None
+
+    def _with_algorithm(self, budget: NoiseBudget, name: str) -> list[Candidate]:
+        """Returns the candidates in which it serves all products that are not forced, on the smallest rings."""
+        known, forced, security = registered(), self.problem.forced, self.options.security
+        for node in budget.products:
+            task = budget.task(node, _INSECURE_RING, 1, 0)
+            if objection := known[forced.get(node, name)].objection_to(task):
+                if node not in forced:
+                    return []
+                usable = [x for x in known if not known[x].objection_to(task)]
+                raise NotApplicable.because(forced[node], objection, usable).at(node.names[0])
+        limits = {} if security is None else MODULUS_LIMITS[security]
+        rings = [Ring(*item) for item in limits.items() if item[0] <= _LARGEST_RING] or [_INSECURE_RING]
+        algorithms = {node: known[forced.get(node, name)] for node in budget.products}
+        by_ring = (list(self._on_ring(budget, algorithms, ring)) for ring in rings)
+        return [candidate for found in islice(filter(None, by_ring), _RINGS_COMPARED) for candidate in found]
+
+    def _on_ring(self, budget: NoiseBudget, algorithms: Mapping[Node, Any], ring: Ring) -> Iterator[Candidate]:
+        problem = self.problem
+        orientations = max(len(own.orientations) for own in budget.products.values())
+        for orientation, limbs in product(range(orientations), range(1, _MOST_LIMBS + 1)):
+            variants = {x: kind.kernels_for(budget.task(x, ring, limbs, orientation)) for x, kind in algorithms.items()}
+            for number in range(max(map(len, variants.values()))):
+                try:
+                    kernels = {x: _boosted(own[number % len(own)]) for x, own in variants.items()}
+                    scheduled = schedule_in_coefficients(budget, kernels)
+                except (NoPrimes, NoConversion) as error:
+                    self._mismatch = error if isinstance(error, NoConversion) else self._mismatch
+                    continue
+                backend = cast(Backend, CoefficientBackend(cast(Any, scheduled.program.parameters)))
+                estimates = [Estimate(problem, scheduled, backend, x, self.options.cache_bytes) for x in problem.rows]
+                yield Candidate(estimates, problem.rows)
+
+
+def _names() -> list[str]:
+    return [Blas.name, *registered(CoefficientKernel)]
+
+
+def _boosted(kernel: CoefficientKernel) -> CoefficientKernel:
+    """Returns the kernel with the least scale at which it is precise enough."""
+    while kernel.deviation > kernel.problem.deviation:
+        boosted = replace(kernel, boost=kernel.boost + 1)
+        if boosted.deviation > _USEFUL_BOOST * kernel.deviation:
+            raise NoPrimes
+        kernel = boosted
+    return kernel

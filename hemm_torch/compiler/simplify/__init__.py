@@ -1,0 +1,1 @@
+"""The passes that rewrite the tensor IR into fewer and shallower operators."""

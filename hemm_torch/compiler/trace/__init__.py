@@ -1,0 +1,1 @@
+"""The pass that turns a model's `forward` into the tensor IR."""

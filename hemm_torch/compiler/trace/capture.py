@@ -1,0 +1,84 @@
+"""Finds the batch dimension and the graph, by tracing with each candidate until one holds."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from hemm_torch.compiler.trace.masks import without_spent_masks
+from hemm_torch.compiler.trace.tracing import trace
+from hemm_torch.compiler.trace.verification import Captured
+from hemm_torch.core import HemmError
+from hemm_torch.model.arrangement import Arrangement
+from hemm_torch.model.signature import Key, Signature
+
+
+def capture(network: Any, example: Any, batch_dim: int | str | None) -> Captured:
+    """Returns the model's graph for one row, checked against the model itself at several batch sizes."""
+    signature, tensors = Signature.of(example)
+    # A boolean tensor after the first input is a mask, and stays one.
+    values = [key for i, key in enumerate(signature.encrypted) if i == 0 or tensors[key].dtype != torch.bool]
+    tensors |= {key: _as_model_input(network, tensors[key]) for key in values}
+    shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
+
+    failure: Exception | None = None
+    for row_dims in _candidates([shapes[key] for key in signature.encrypted], batch_dim):
+        size = shapes[signature.encrypted[0]][row_dims[0]]
+        arrangements = {key: Arrangement(shapes[key], row_dims) for key in signature.encrypted}
+        for key in signature.plain:
+            batched = shapes[key][row_dims[0] :][:1] == (size,)
+            arrangements[key] = Arrangement(shapes[key], row_dims[:1] if batched else ())
+        try:
+            # A size that the example does not have exposes a batch size that is written into the model.
+            return _checked(network, signature, tensors, arrangements, 5 if size == 3 else 3)
+        except Exception as error:  # The user's `forward` may fail in any way on a shape that it never meant to take.
+            failure = error
+
+    whole = {key: Arrangement(shape, ()) for key, shape in shapes.items()}
+    try:
+        captured = _checked(network, signature, tensors, whole, 1)
+    except HemmError:
+        raise
+    except Exception as error:
+        raise HemmError(
+            f"The model fails on the example ({type(error).__name__}: {error}). Check its shapes and types."
+        ) from error
+    if isinstance(batch_dim, int):
+        raise HemmError(
+            f"batch_dim={batch_dim} is not a batch ({failure or 'the inputs do not share it'}). Use 'auto' or None."
+        )
+    return captured
+
+
+def _as_model_input(network: Any, tensor: torch.Tensor) -> torch.Tensor:
+    weights = network.parameters() if isinstance(network, nn.Module) else ()
+    return tensor.to(next(filter(torch.is_floating_point, weights), tensor).dtype)
+
+
+def _candidates(shapes: list[tuple[int, ...]], batch_dim: int | str | None) -> Iterator[tuple[int, ...]]:
+    """Yields the dimensions that could number the rows. Those after dimension 0, such as tokens, can too."""
+    rank = min(map(len, shapes))
+    if isinstance(batch_dim, int):
+        dims = [batch_dim % rank] if -rank <= batch_dim < rank else []
+    else:
+        dims = list(range(rank)) if batch_dim == "auto" else []
+    for dim in dims:
+        for row_dims in [tuple(range(count)) for count in range(rank, 0, -1)] if dim == 0 else [(dim,)]:
+            if len({tuple(shape[dim] for dim in row_dims) for shape in shapes}) == 1:
+                yield row_dims
+
+
+def _checked(
+    network: Any,
+    signature: Signature,
+    example: dict[Key, torch.Tensor],
+    arrangements: Mapping[Key, Arrangement],
+    batch: int,
+) -> Captured:
+    graph, interface = trace(network, signature, example, arrangements, batch)
+    captured = Captured(network, without_spent_masks(graph, interface.plain_program), interface, example)
+    if interface.lead.row_dims:
+        captured.verify_batches()
+    captured.verify(example)
+    return captured

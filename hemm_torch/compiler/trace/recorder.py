@@ -1,0 +1,193 @@
+"""The store that records a graph instead of computing, and names each node after its layer."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map, tree_map_only
+
+from hemm_torch.approx.activation import Activation
+from hemm_torch.core import Floats, HemmError, Indices, Matrix, UnsupportedError
+from hemm_torch.ir.graph import Linear, MatMul, Node, PlainInput, Pointwise, Product, Softmax, Sum
+from hemm_torch.ir.weights import Sparse, Weights
+from hemm_torch.model.plain_program import PlainProgram, Recorded
+from hemm_torch.tensor import Call, Matrices, Operand, Rows, Store, View, forced_algorithm, name_of
+
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
+
+
+class RowsMix(HemmError):
+    """The dimensions that were tried as rows are not independent."""
+
+
+@dataclass
+class Recorder:
+    rows: Rows
+    plain_program: PlainProgram
+    variables: list[Node] = field(default_factory=list)
+    """An input for each result of the plain program."""
+    unsupported: list[str] = field(default_factory=list)
+    modules: list[tuple[str, nn.Module]] = field(default_factory=list)
+    """The modules whose `forward` is running, outermost first."""
+    name: str | None = None
+    """What the nodes of the running torch call are named."""
+    parameters: set[int] = field(default_factory=set)
+    """The addresses of the storage of the model's parameters."""
+
+    def kept(self, weight: torch.Tensor) -> torch.Tensor:
+        """Returns a parameter as it is. Any other tensor is copied, since nothing would notice a change to it."""
+        return weight if weight.untyped_storage().data_ptr() in self.parameters else weight.clone()
+
+    @contextmanager
+    def following(self, network: object) -> Iterator[None]:
+        if isinstance(network, nn.Module):
+            dense = (x for x in network.parameters() if x.layout is torch.strided)
+            self.parameters = {x.untyped_storage().data_ptr() for x in dense}
+        with ExitStack() as hooks:
+            for name, module in network.named_modules() if isinstance(network, nn.Module) else ():
+                hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, name)))
+                hooks.enter_context(module.register_forward_hook(self._leave))
+            yield
+
+    def _enter(self, name: str, module: nn.Module, _: Any) -> None:
+        self.modules.append((name, module))
+
+    def _leave(self, *_: Any) -> None:
+        self.modules.pop()
+
+    def place(self, function: Callable[..., Any]) -> str:
+        """Returns a layer's own name, or a function's name under that of the module that calls it."""
+        name, module = self.modules[-1] if self.modules else ("", None)
+        if name and module is not None and next(module.children(), None) is None:
+            return name
+        return f"{name}.{name_of(function).strip('_')}".lstrip(".")
+
+    def note(self, error: UnsupportedError, call: Call) -> None:
+        frames = [x for x in traceback.extract_stack() if not any(map(Path(x.filename).is_relative_to, _LIBRARIES))]
+        layer = f" ({type(self.modules[-1][1]).__name__})" if self.modules else ""
+        line = f", from {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        self.unsupported.append(f"{self.place(call.function)}{layer}{line}: {error}")
+
+    def stand_in(self, call: Call) -> Any:
+        """Returns operands shaped like the result of an unsupported call, so that tracing can find the others."""
+
+        def plain(x: Any) -> Any:
+            if isinstance(x, Operand | Recorded):
+                return torch.ones(x.shape, dtype=x.dtype)
+            return x.clone() if isinstance(x, torch.Tensor) else x
+
+        def operand(x: torch.Tensor) -> Operand:
+            return Operand(View(NodeStore(self, Node((x.numel(),))), torch.arange(x.numel()).reshape(x.shape)), x.dtype)
+
+        args, kwargs = tree_map(plain, (call.args, call.kwargs))
+        try:
+            return tree_map_only(torch.Tensor, operand, call.function(*args, **kwargs))
+        except (RuntimeError, ValueError):
+            return call.args[0]
+
+
+class NodeStore(Store):
+    is_traced = True
+
+    def __init__(self, recorder: Recorder, node: Node) -> None:
+        self.recorder, self.node = recorder, node
+        self.rows, self.features = recorder.rows, node.features
+
+    def perform(self, call: Call, run: Callable[[], Any]) -> Any:
+        recorder = self.recorder
+        if recorder.name is not None:
+            return run()
+        recorder.name = recorder.place(call.function)
+        try:
+            return run()
+        except UnsupportedError as error:
+            recorder.note(error, call)
+            return recorder.stand_in(call)
+        except HemmError as error:
+            raise type(error)(f"{recorder.name}: {error}") from error
+        finally:
+            recorder.name = None
+
+    def fresh_rows(self, number: int) -> Rows:
+        raise RowsMix("it mixes the rows of the batch")
+
+    def transform_across_rows(self, weights: Weights, groups: Indices, rows: Rows) -> Store:
+        raise RowsMix("it treats the rows of the batch differently")
+
+    def transform(self, weights: Weights, groups: Indices, shape: Sequence[int]) -> NodeStore:
+        shape = (len(groups), *shape) if len(groups) > 1 else tuple(shape)
+        if shape == (self.features,) and not weights.is_layer:
+            shape = self.node.shape
+        weights = weights.mapped(self.recorder.kept) if weights.is_layer else weights
+        return self._record(Linear.of(self.node, weights, shape, groups=groups))
+
+    def weighted_sum(self, terms: Sequence[tuple[NodeStore, float]], bias: Floats) -> Store:
+        if len(bias) > 1:
+            raise RowsMix("it adds a different constant to each row of the batch")
+        sources, factors = tuple(store.node for store, _ in terms), tuple(float(factor) for _, factor in terms)
+        return self._record(Sum(self.node.shape, sources, factors=factors, bias=bias[0]))
+
+    def sum_of_products(self, pairs: Sequence[tuple[NodeStore, NodeStore]]) -> Store:
+        return self._record(Product(self.node.shape, tuple(store.node for pair in pairs for store in pair)))
+
+    def matmul(self, left: Matrices, right: Matrices) -> tuple[Store, Indices]:
+        number = self.rows.number
+        rows = next(x.elements[:, 0, 0] // x.source.features for x in (left, right) if isinstance(x.source, Store))
+        order = np.argsort(rows, kind="stable")
+        if len(order) % number:
+            raise RowsMix("it multiplies across the rows of the batch")
+        (a, a_index), (b, b_index) = (self._in_one_row(x, order) for x in (left, right))
+        shape = (*a_index.shape[:2], b_index.shape[2])
+        product = self._record(MatMul(shape, (a, b), left=a_index, right=b_index))
+        return product, np.arange(number * product.features).reshape(-1, *shape[1:])[np.argsort(order)]
+
+    def _in_one_row(self, x: Matrices, order: Indices) -> tuple[Node, Indices]:
+        """Returns the node that holds the matrices of a row, and their `(count, height, width)` index in it."""
+        number, store = self.rows.number, x.source
+        by_row = x.elements[order].reshape(number, -1, *x.elements.shape[1:])
+        if not isinstance(store, Store):
+            variable = self.variable(store[torch.from_numpy(by_row.reshape(number, -1))])
+            return variable.node, np.arange(variable.features).reshape(by_row.shape[1:])
+        assert isinstance(store, NodeStore)
+        index = by_row[0]
+        starts = np.arange(number).reshape(-1, 1, 1, 1) * store.features
+        if index.max() >= store.features or (by_row - index != starts).any():
+            raise RowsMix("it multiplies across the rows of the batch")
+        used = np.flatnonzero(np.bincount(index.ravel()))
+        if len(used) == store.features or not store.node.sources:
+            return store.node, index
+        # A selection folds into the layer before it, which can then write this part in the product's own layout.
+        selected = store.transform(Sparse(Matrix.diagonal(np.ones(len(used)))), used[None], used.shape)
+        return selected.node, np.searchsorted(used, index)
+
+    def activate(self, activation: Activation) -> Store:
+        return self._record(Pointwise(self.node.shape, (self.node,), activation=activation))
+
+    def softmax(self, groups: Indices, masks: Sequence[NodeStore | Floats | None]) -> Store:
+        if any(isinstance(mask, np.ndarray) and len(mask) > 1 for mask in masks):
+            raise RowsMix("it applies a different constant mask to each row of the batch")
+        nodes = {place: mask.node for place, mask in enumerate(masks) if isinstance(mask, NodeStore)}
+        constants = {place: mask[0] for place, mask in enumerate(masks) if isinstance(mask, np.ndarray)}
+        sources = (self.node, *nodes.values())
+        return self._record(Softmax(self.node.shape, sources, groups=groups, places=tuple(nodes), constants=constants))
+
+    def variable(self, values: torch.Tensor) -> NodeStore:
+        # The copy keeps later changes in place from reaching the result.
+        snapshot = values.clone()
+        assert isinstance(snapshot, Recorded)
+        self.recorder.plain_program.results.append(snapshot.register)
+        self.recorder.variables.append(PlainInput(tuple(values.shape[1:])))
+        return self._record(self.recorder.variables[-1])
+
+    def _record(self, node: Node) -> NodeStore:
+        node.names, node.algorithm = (self.recorder.name or "",), forced_algorithm.get()
+        return NodeStore(self.recorder, node)

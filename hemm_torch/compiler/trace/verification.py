@@ -1,0 +1,113 @@
+"""Checks a traced graph against the model itself, so that what tracing cannot see is refused and not miscomputed."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+from hemm_torch.core import Floats, HemmError, Indices
+from hemm_torch.core.progress import tracked
+from hemm_torch.ir.graph import Graph
+from hemm_torch.model.arrangement import common_batch
+from hemm_torch.model.interface import Interface, Output, with_batch
+from hemm_torch.model.signature import Key
+
+_COMPARED_ROWS = 16
+# The large batch that is tried has about this many values over all layers, and at most this many items.
+_LARGE_BATCH_VALUES = 2**21
+_LARGE_BATCH = 10_007
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A model with its graph, its interface, and the tensors of its example."""
+
+    network: Any
+    graph: Graph
+    interface: Interface
+    example: dict[Key, torch.Tensor]
+
+    def verify(self, tensors: Mapping[Key, torch.Tensor]) -> None:
+        """Raises unless the graph gives the model's results. Takes the outputs' dtypes from those."""
+        interface = self.interface
+        batch = common_batch(interface.arrangements, tensors)
+        tensors = {key: tensors[key].to(tensor.dtype) for key, tensor in self.example.items()}
+        picked = np.unique(np.linspace(0, interface.lead.rows_for(batch) - 1, _COMPARED_ROWS).astype(int))
+        values = self.graph.evaluate(self._rows_at(tensors, picked))
+        # The model rounds in its own dtype, relative to values that may be far larger than its result.
+        largest = max(float(abs(value).max()) for value in values.values())
+
+        planned, returned = tree_leaves(interface.structure), self._returned(tensors)
+        constants = [None if isinstance(x, Output) else x for x in planned]
+        _require(constants == [None if torch.is_tensor(x) else x for x in returned])
+        results = filter(torch.is_tensor, returned)
+        for output, node, result in zip(interface.outputs, self.graph.outputs, results, strict=True):
+            if not result.isfinite().all():
+                raise HemmError(
+                    "The model gives nan or inf on the example or calibration. Give inputs that it can handle."
+                )
+            output.dtype, full_shape = result.dtype, output.arrangement.shape_for(batch)
+            if batch == 1 and result.squeeze().shape == tuple(size for size in full_shape if size != 1):
+                output.single_shape, result = tuple(result.shape), result.reshape(full_shape)
+            _require(result.shape == full_shape)
+            expected = output.arrangement.to_rows(result)[picked].double().numpy()
+            epsilons = [torch.finfo(x.dtype).eps for x in (result, *tensors.values()) if x.is_floating_point()]
+            allowed = 1e-4 * abs(expected).max() + 32 * max(epsilons, default=0) * largest
+            _require(abs(values[node][:, output.columns] - expected).max() <= allowed)
+
+    def verify_batches(self) -> None:
+        """Raises unless the model treats rows alike at other batch sizes too. A batch of one may be ruled out."""
+        interface = self.interface
+        _require(self._plain_rows_are_independent())
+        values_per_item = interface.lead.rows_for(1) * sum(x.features for x in (*self.graph.inputs, *self.graph.nodes))
+        for batch in tracked([2, max(4, min(_LARGE_BATCH, _LARGE_BATCH_VALUES // values_per_item))]):
+            self.verify(with_batch(interface.arrangements, self.example, batch))
+        try:
+            self.verify(with_batch(interface.arrangements, self.example, 1))
+        except (HemmError, RuntimeError, IndexError, ValueError):
+            interface.encrypted.update({key: replace(a, least_batch=2) for key, a in interface.encrypted.items()})
+
+    def _rows_at(self, tensors: Mapping[Key, torch.Tensor], picked: Indices) -> list[Floats]:
+        """Returns those rows of the graph's inputs. The slow plain program replays only the items that hold them."""
+        per_item = self.interface.lead.rows_for(1)
+        items, places = np.unique(picked // per_item, return_inverse=True)
+        few = {
+            key: tensors[key].index_select(a.row_dims[0], torch.from_numpy(items)) if a.row_dims else tensors[key]
+            for key, a in self.interface.arrangements.items()
+        }
+        return [rows[places * per_item + picked % per_item] for rows in self.interface.rows(few)]
+
+    def _plain_rows_are_independent(self) -> bool:
+        """A uniform example, such as a mask of ones, would hide a reduction over the batch: so change one item."""
+        plain_program = self.interface.plain_program
+        tensors = with_batch(self.interface.arrangements, self.example, plain_program.batch)
+        before = plain_program.replay(tensors, plain_program.batch)
+        for key in (key for key, arrangement in plain_program.inputs.items() if arrangement.row_dims):
+            for change in (torch.logical_not, lambda item: item - 1, lambda item: 2 * item + 1):
+                # The change may be one that the dtype, or an embedding table, does not take.
+                with suppress(RuntimeError, IndexError):
+                    changed = tensors[key].clone()
+                    item = changed.select(plain_program.inputs[key].row_dims[0], 1)
+                    item.copy_(change(item))
+                    after = plain_program.replay(tensors | {key: changed}, plain_program.batch)
+                    for old, new in zip(before, after, strict=True):
+                        others = [np.delete(rows.reshape(plain_program.batch, -1), 1, axis=0) for rows in (old, new)]
+                        if not np.allclose(others[0], others[1], atol=0, equal_nan=True):
+                            return False
+        return True
+
+    def _returned(self, tensors: Mapping[Key, torch.Tensor]) -> list[Any]:
+        # The model may change its inputs in place.
+        return tree_leaves(self.interface.signature.call(self.network, {key: x.clone() for key, x in tensors.items()}))
+
+
+def _require(agrees: object) -> None:
+    if not agrees:
+        raise HemmError(
+            "The traced model does not give the model's own result. Its forward must be deterministic, keep no "
+            "state between calls, and treat encrypted tensors as it does plain ones."
+        )

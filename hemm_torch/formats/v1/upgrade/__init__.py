@@ -1,0 +1,1 @@
+"""Reads the models of format 1, and upgrades them. These rules are frozen, since old keys depend on them."""

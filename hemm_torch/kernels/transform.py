@@ -1,0 +1,172 @@
+"""Any linear map between two tilings, and the conversion of a value from one tiling to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from hemm_torch.backends.evaluator import Ciphertexts
+from hemm_torch.backends.protocol import Backend, Ciphertext
+from hemm_torch.core import Counts, Floats, Indices, Work
+from hemm_torch.ir.cipher import Context, Data, Operation
+from hemm_torch.ir.stand_ins import Noise
+from hemm_torch.kernels.baby_giant import BabyGiantSteps
+from hemm_torch.layouts.coefficients import CoefficientLayout
+from hemm_torch.layouts.conversion import conversion_matrix
+from hemm_torch.layouts.diagonals import Diagonals, PlacedMatrix
+from hemm_torch.layouts.tiling import Tiling
+
+# Baby steps share a decomposition and giant steps a division, which is the cheaper half.
+# With encrypted weights a giant step needs a relinearization too.
+_BABY_COST, _GIANT_COST, _RELINEARIZATION_COST = 2, 3, 4
+_SLOTS_AT_ONCE = 2**20
+# Two folds at once take a quarter less time and one more key, which on a larger ring is tens of megabytes.
+_MOST_SLOTS_FOR_DOUBLE_FOLDS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class LinearTransform:
+    """The schedule of a map from places to places, which runs on every row of a block in one level.
+
+    It multiplies by the listed `diagonals`, with baby steps below `stride`. Where the output has the shorter period,
+    its repeats then hold partial sums, which are folded together `fold_radix` at a time.
+    """
+
+    source: Tiling
+    target: Tiling
+    diagonals: Indices
+    stride: int
+    fold_radix: int
+    at_once: int
+    """How many diagonals are encoded together."""
+    encrypted: bool = False
+    """Whether the weights will be encrypted."""
+
+    @staticmethod
+    def plan(
+        matrix: PlacedMatrix, source: Tiling, target: Tiling, *, encrypted: bool = False, hoists_sums: bool = False
+    ) -> LinearTransform:
+        """Returns the schedule with the cheapest rotations for the diagonals of `matrix`."""
+        geometry, giant_cost = Diagonals(source, target), _GIANT_COST + encrypted * _RELINEARIZATION_COST
+        diagonals = geometry.occupied(matrix)
+        parts = geometry.parts(diagonals)
+
+        def cost(stride: int) -> int:
+            (_, babies), (_, giants) = BabyGiantSteps(*parts, stride, 1, geometry.span).rotations
+            return _BABY_COST * len(babies) + giant_cost * len(giants)
+
+        stride = min((2**bit for bit in range(geometry.span.bit_length())), key=cost)
+        radix = 4 if hoists_sums and source.slots <= _MOST_SLOTS_FOR_DOUBLE_FOLDS else 2
+        return LinearTransform(source, target, diagonals, stride, radix, _SLOTS_AT_ONCE // source.slots, encrypted)
+
+    @cached_property
+    def work(self) -> Work:
+        count, tiles, late = len(self.diagonals), self.target.tiles, int(self.encrypted)
+        products = Counts(plain_multiplications=count, encodings=count, rescales=tiles)
+        if self.encrypted:
+            products = Counts(multiplications=count, relinearizations=self._steps.sums)
+        work, folds = self._steps.work(products, rescaled=self.encrypted), len(self._folds) * tiles
+        steps = [step for steps in self._folds for step in steps]
+        work.add(late, Counts(len(steps) * tiles, decompositions=folds, divisions=folds, additions=folds), steps)
+        work.held += late * count
+        return work
+
+    def run(self, context: Context, x: Ciphertexts, matrix: Callable[[], PlacedMatrix]) -> Ciphertexts:
+        """Maps every block of `x`. It calls `matrix` only if the context has no encoding of some diagonals."""
+        evaluator, constants, source = context.evaluator, context.constants, self.source
+        level = evaluator.level_after(x.level, 1)
+        reader = cache(lambda: Diagonals(source, self.target).reader(matrix(), self.diagonals, self._steps.giants))
+
+        def slots(start: int, stop: int) -> Floats:
+            periods = reader()(start, stop)
+            repeated = np.empty((len(periods), source.width // periods.shape[1], periods.shape[1], source.lanes))
+            repeated[:] = periods[:, None, :, None]
+            return repeated.reshape(len(periods), -1)
+
+        def products(start: int, stop: int, sums: list[list[tuple[Ciphertext, int]]]) -> Ciphertexts:
+            diagonals = constants.within(start).get(evaluator, x.level, partial(slots, start, stop))
+            terms = [[(item, diagonals[i]) for item, i in own] for own in sums]
+            if constants.encrypted:
+                return Ciphertexts(evaluator.backend.multiply(evaluator.keys, terms), level)
+            return Ciphertexts(evaluator.backend.multiply_plain(evaluator.keys, terms), x.level)
+
+        def mapped(block: Ciphertexts) -> Ciphertexts:
+            y = self._steps.run(evaluator, block, products, self.at_once)
+            totals, rotator = y.items, evaluator.rotator(y.level)
+            for steps in self._folds:
+                totals = rotator.rotate_sum([[(total, step) for step in (0, *steps)] for total in totals])
+            # Plaintext products are rescaled last, which keeps the noise of giant steps and folds out of the result.
+            return Ciphertexts(totals, level) if constants.encrypted else evaluator.rescale(totals, x.level)
+
+        return Ciphertexts.join([mapped(block) for block in x.split(source.tiles)])
+
+    @cached_property
+    def _steps(self) -> BabyGiantSteps:
+        parts = Diagonals(self.source, self.target).parts(self.diagonals)
+        return BabyGiantSteps(*parts, self.stride, self.source.lanes, self.source.slots)
+
+    @cached_property
+    def _folds(self) -> list[range]:
+        """The steps of each round of folding."""
+        folds, step, end = [], self.target.period * self.source.lanes, self.source.period * self.source.lanes
+        while step < end:
+            folds.append(range(step, min(self.fold_radix * step, end), step))
+            step *= self.fold_radix
+        return folds
+
+
+def plan_conversion(source: Tiling, target: Tiling) -> LinearTransform:
+    return LinearTransform.plan(conversion_matrix(source, target), source, target)
+
+
+@dataclass(frozen=True, eq=False)
+class Repack(Operation):
+    """Moves a value to another tiling in one level, in which it can multiply by a `factor` for free."""
+
+    transform: LinearTransform
+    factor: float = 1.0
+
+    def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
+        context = replace(context, constants=context.constants.public.within(("repack", self.result.number)))
+        matrix = partial(conversion_matrix, self.transform.source, self.transform.target, self.factor)
+        return self.transform.run(context, inputs[0], matrix)
+
+    def work(self, backend: Backend, rows: int) -> Work:
+        return self.transform.work
+
+    def fits_sources(self) -> bool:
+        source, target = self.transform.source, self.transform.target
+        alike = [x.type.layout for x in (*self.sources, self.result)] == [source, target]
+        return alike and source.features == target.features and self.is_typed(1, "encoding")
+
+    def evaluate(self, values: Sequence[Floats]) -> Floats:
+        return self.factor * values[0]
+
+    def noisy(self, noise: Noise, values: Sequence[Floats]) -> Floats:
+        return noise.rescaled(self.evaluate(values), self.result.type.level)
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Operation):
+    """Takes one of the layouts in which a client has encrypted an input, at no cost. It starts at number `first`."""
+
+    first: int
+
+    def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
+        part: Any = self.result.type.layout
+        return self.sources[0].type.layout.selected(inputs[0], self.first, part, context.rows)
+
+    def work(self, backend: Backend, rows: int) -> Work:
+        return Work()
+
+    def fits_sources(self) -> bool:
+        whole, part = self.sources[0].type.layout, self.result.type.layout
+        if isinstance(whole, Tiling):
+            inside = isinstance(part, Tiling) and self.first + part.tiles <= whole.tiles
+        else:
+            inside = part == CoefficientLayout(whole.stacks[self.first :][:1])
+        return inside and whole.features == part.features and self.is_typed(0, "encoding", "unit")

@@ -1,0 +1,69 @@
+"""How the features of rows lie in the coefficients of polynomials."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from hemm_torch.backends.coefficients.formats import Format
+from hemm_torch.backends.constants import Constants
+from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
+from hemm_torch.core import Floats
+from hemm_torch.layouts.window import Window
+
+
+class Stack(NamedTuple):
+    """The matrices that `window` cuts out of the features, each encrypted in `format`."""
+
+    window: Window
+    format: Format
+
+    @property
+    def kind(self) -> Stack:
+        """Stacks of one kind differ at most in their scales."""
+        return self.at_scale(1.0)
+
+    def at_scale(self, scale: float) -> Stack:
+        return Stack(self.window, replace(self.format, scale=scale))
+
+
+@dataclass(frozen=True)
+class CoefficientLayout:
+    """One stack of encrypted matrices after another. Only an input that is read in several ways has more than one."""
+
+    stacks: tuple[Stack, ...]
+
+    @property
+    def features(self) -> int:
+        return self.stacks[0].window.features
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self!r}{[window.offsets for window, _ in self.stacks]}"
+
+    def block_rows(self, rows: int) -> int:
+        """Returns how many of these rows make one product: all of them if they are one tall matrix."""
+        return rows if self.stacks[0].window.joins_rows else 1
+
+    def selected(self, x: Ciphertexts, first: int, part: CoefficientLayout, rows: int) -> Ciphertexts:
+        """Returns the matrices of stack number `first`."""
+        starts = [0, *accumulate(window.shape(rows)[0] for window, _ in self.stacks)]
+        return Ciphertexts(x.items[starts[first] : starts[first + 1]], x.level)
+
+    def add_constant(
+        self, evaluator: Evaluator, x: Ciphertexts, values: Floats, constants: Constants, rows: int
+    ) -> Ciphertexts:
+        """Adds the `(1, features)` constant to each of that many rows."""
+        ((window, form),) = self.stacks
+
+        def encoded() -> list[Floats]:
+            return [form.encode(matrix) for matrix in window.take(np.broadcast_to(values, (rows, self.features)))]
+
+        pairs = list(zip(x.items, constants.derived(encoded, version=rows), strict=True))
+        return Ciphertexts(constants.add(evaluator, pairs), x.level)
+
+    def __str__(self) -> str:
+        return " and ".join(str(form) for _, form in self.stacks)

@@ -1,0 +1,152 @@
+"""What the compiler makes of a model: its programs, and the checks of a call's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from hemm_torch.backends.cache import PlaintextCache
+from hemm_torch.backends.coefficients.gemm import Gemm
+from hemm_torch.backends.constants import Constants, EncryptedWeights
+from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
+from hemm_torch.backends.registry import backend_type
+from hemm_torch.core import RECALIBRATE, Floats, HemmError, Interval
+from hemm_torch.ir.cipher import Context, Operation, Program
+from hemm_torch.ir.stand_ins import Noise
+from hemm_torch.model.admission import is_as_encrypted
+from hemm_torch.model.arrangement import common_batch
+from hemm_torch.model.interface import Interface
+from hemm_torch.model.plan import Plan, Step
+from hemm_torch.model.signature import Key, as_tensor, describe
+from hemm_torch.model.spec import Origin, Spec, require_whole
+from hemm_torch.runtime.emulator import emulate
+from hemm_torch.runtime.executor import execute
+from hemm_torch.tensor import EncryptedTensor, View, decrypted_as
+from hemm_torch.tensor.matrix_store import rows_view
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    interface: Interface
+    spec: Spec
+    plan: Plan
+    programs: tuple[Program, ...]
+    """One for each packing of the spec."""
+    plain_ranges: list[Interval]
+    """The allowed range of each result of the plain program."""
+    plain_dtypes: dict[Key, torch.dtype]
+    cache: PlaintextCache
+    gemm: Gemm
+    encrypted_weights: EncryptedWeights | None = None
+
+    def run(
+        self,
+        values: Mapping[Key, Any],
+        progress: Callable[[Step], object] | None = None,
+        watch: Callable[[Operation, View], object] | None = None,
+        remote: Callable[..., list[Any]] | None = None,
+    ) -> Any:
+        """Runs a call on encrypted tensors. `watch` gets the rows of each result, which decrypt whatever their size."""
+        interface, (evaluator, packing) = self.interface, self.keys_and_packing(values)
+        tensors = self.plain_tensors(values) | {key: values[key] for key in interface.encrypted}
+        batch, program = common_batch(interface.arrangements, tensors), self.programs[packing]
+        plain = zip(self._plain_rows(tensors, batch), program.inputs[len(interface.encrypted) :], strict=True)
+        inputs = [values[key].store.ciphertexts for key in interface.encrypted] + [x / v.type.unit for x, v in plain]
+        ends = {operation.step: operation for operation in program.operations}
+
+        def observer(operation: Operation, x: Ciphertexts, rows: int) -> None:
+            if watch:
+                own = operation.result.type
+                watch(operation, rows_view(evaluator, x, own.layout, rows, own.unit, np.inf))
+            if progress and ends[operation.step] is operation:
+                progress(self.plan.schedules[packing].steps[operation.step])
+
+        context = replace(self.context(evaluator, packing), rows=interface.lead.rows_for(batch), remote=remote)
+        results, outputs = execute(program, context, inputs, observer), []
+        for output, x, (_, own), bound in zip(interface.outputs, results, program.outputs, program.bounds, strict=True):
+            view = rows_view(evaluator, x, own.layout, context.rows, own.unit, bound)
+            outputs.append(EncryptedTensor(view.rearranged(partial(output.shaped, batch=batch)), output.dtype))
+        return interface.assemble(outputs)
+
+    def emulate(self, values: Mapping[Key, Any], *, noisy: bool) -> Any:
+        """Runs a call on plain tensors, through the polynomials and perhaps the predicted noise."""
+        interface, inputs, program, noise = self.interface, self.plain_inputs(values), self.programs[0], None
+        if noisy and program.parameters.scheme == "ckks":
+            traits = backend_type(self.spec.backend).traits
+            noise = Noise(program.parameters, traits, np.random.default_rng(), program.encrypts_weights)
+        batch = len(inputs[0]) // interface.lead.rows_for(1)
+        results = zip(interface.outputs, emulate(program, inputs, noise, checks_ranges=True), strict=True)
+        return interface.assemble([decrypted_as(x.shaped(torch.from_numpy(y), batch), x.dtype) for x, y in results])
+
+    def with_encrypted_weights(self, evaluator: Evaluator) -> Compiled:
+        """Runs each program once, which encrypts the weights that it meets, and returns the model without them."""
+        weights = EncryptedWeights(evaluator)
+        filling = replace(self, encrypted_weights=weights, cache=PlaintextCache())
+        for packing, program in enumerate(self.programs):
+            zeros = [np.zeros((1, x.type.layout.features)) for x in program.inputs]
+            execute(program, filling.context(evaluator, packing), zeros)
+        weights.sealed = True
+        blank = tuple(replace(x, operations=tuple(each.blank() for each in x.operations)) for x in self.programs)
+        return replace(filling, programs=blank, cache=PlaintextCache(self.cache.budget))
+
+    def context(self, evaluator: Evaluator, packing: int) -> Context:
+        return Context(evaluator, Constants(self.cache, self.encrypted_weights, (packing,)), gemm=self.gemm)
+
+    def keys_and_packing(self, values: Mapping[Key, Any]) -> tuple[Evaluator, int]:
+        """Checks that the inputs were encrypted for this model, all alike. Returns their keys and their packing."""
+        packings = {self._origin(key, values[key]).packing for key in self.interface.encrypted}
+        first, *others = (values[key].store for key in self.interface.encrypted)
+        for holder in filter(None, (*others, self.encrypted_weights)):
+            first.evaluator.require_same_keys(holder.evaluator)
+        if len(packings) > 1:
+            raise HemmError("The inputs lie in different packings. Encrypt them in one call of client.encrypt.")
+        return first.evaluator, packings.pop()
+
+    def plain_inputs(self, values: Mapping[Key, Any]) -> list[Floats]:
+        """Returns the inputs of the programs for a call in the clear, each as `(rows, features)`."""
+        if self.encrypted_weights:
+            raise HemmError("This model's weights are encrypted, so it runs only on encrypted inputs. Encrypt them.")
+        tensors = self.plain_tensors(values) | {key: as_tensor(values[key], describe(key)) for key in self.spec.inputs}
+        batch = common_batch(self.interface.arrangements, tensors)
+        return [self.spec.rows(key, tensors[key]) for key in self.spec.inputs] + self._plain_rows(tensors, batch)
+
+    def plain_tensors(self, values: Mapping[Key, Any]) -> dict[Key, torch.Tensor]:
+        """Returns the plain inputs of a call, in the dtypes of the example."""
+        tensors = {key: as_tensor(values[key], describe(key), plain=True) for key in self.plain_dtypes}
+        for key, dtype in self.plain_dtypes.items():
+            if not dtype.is_floating_point and not (tensors[key].to(dtype) == tensors[key]).all():
+                raise HemmError(
+                    f"{describe(key)} has values that its example's {dtype} cannot hold. Convert with such an example."
+                )
+        return {key: tensors[key].to(dtype) for key, dtype in self.plain_dtypes.items()}
+
+    def _plain_rows(self, tensors: Mapping[Key, torch.Tensor], batch: int) -> list[Floats]:
+        results, scheme = self.interface.plain_program.replay(tensors, batch), self.spec.parameters.scheme
+        for rows, allowed in zip(results, self.plain_ranges, strict=True):
+            allowed.require("What the model computes from its plain inputs", rows, RECALIBRATE)
+            if scheme != "ckks" and not self.plan.quantization:
+                require_whole("What the model computes from its plain inputs", rows, scheme)
+        return results
+
+    def _origin(self, key: Key, value: Any) -> Origin:
+        if not isinstance(value, EncryptedTensor):
+            raise HemmError(
+                f"{describe(key)} is not encrypted, but another input is. Pass them all through client.encrypt."
+            )
+        origin = value.origin
+        if not isinstance(origin, Origin) or (origin.fingerprint, origin.key) != (self.spec.fingerprint, key):
+            raise HemmError(
+                f"{describe(key)}, of shape {tuple(value.shape)}, was not encrypted as this input of this model, which "
+                f"expects {self.interface.encrypted[key]}. Pass what hemm.Client(model.spec).encrypt gives, unchanged."
+            )
+        if origin.claimed and not is_as_encrypted(value, origin, self.spec):
+            raise HemmError(
+                f"{describe(key)} claims to be encrypted for this model, but its layout or its keys are not those of "
+                "the model's spec. Encrypt it again with hemm.Client(model.spec)."
+            )
+        return origin

@@ -1,0 +1,88 @@
+"""The converted model: the server's part."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from hemm_torch.core import HemmError, observed
+from hemm_torch.model.compiled import Compiled
+from hemm_torch.model.plan import Plan, Step
+from hemm_torch.model.signature import Key
+from hemm_torch.model.spec import Spec
+from hemm_torch.tensor import EncryptedTensor
+
+
+class EncryptedModel(nn.Module):
+    """A model with its plan. It holds no keys, so it serves any number of clients, also at once.
+
+    `network` is the copy with `Enc*` layers (`None` for a function), whose layers are also reachable from here.
+    """
+
+    network: Any
+
+    def __init__(self, network: nn.Module | None, compiled: Compiled) -> None:
+        super().__init__()
+        self.network = network
+        self.training = False
+        self._compiled = compiled
+        self._planned_weights = self._checksums()
+
+    @property
+    def spec(self) -> Spec:
+        """What a client needs to make keys and encrypt."""
+        return self._compiled.spec
+
+    @property
+    def plan(self) -> Plan:
+        return self._compiled.plan
+
+    @observed("server")
+    def forward(self, *args: Any, progress: Callable[[Step], object] | None = None, **kwargs: Any) -> Any:
+        """Runs the plan, and calls `progress` after each step. Plain tensors run in the clear, without noise."""
+        values = self._bind(args, kwargs)
+        if any(isinstance(value, EncryptedTensor) for value in values.values()):
+            return self._compiled.run(values, progress)
+        return self._compiled.emulate(values, noisy=False)
+
+    def emulate(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs plain tensors through the plan's approximations and predicted noise."""
+        return self._compiled.emulate(self._bind(args, kwargs), noisy=True)
+
+    def encrypt_weights(self, public_keys: Any) -> "EncryptedModel":
+        """Returns a model for that client alone, which holds its weights and other constants only as ciphertexts."""
+        compiled = self._compiled
+        self._require_unchanged()
+        if not compiled.programs[0].encrypts_weights or compiled.encrypted_weights:
+            raise HemmError("Weights can be encrypted just once, after hemm.convert(..., encrypt_weights=True).")
+        fingerprint = getattr(getattr(public_keys, "spec", None), "fingerprint", None)
+        if fingerprint != self.spec.fingerprint or not hasattr(public_keys, "evaluator"):
+            raise HemmError("These are not public keys for this model. Pass hemm.Client(model.spec).public_keys.")
+        return EncryptedModel(None, compiled.with_encrypted_weights(public_keys.evaluator))
+
+    def _require_unchanged(self) -> None:
+        if self._planned_weights != self._checksums():
+            raise HemmError("The weights have changed since the plan was made. Convert model.network again.")
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Key, Any]:
+        self._require_unchanged()
+        signature = self._compiled.interface.signature
+        return signature.bind(args, kwargs, (*signature.encrypted, *signature.plain))
+
+    def _checksums(self) -> list[int]:
+        tensors = (x.detach().cpu().to_dense().flatten().contiguous() for x in (*self.parameters(), *self.buffers()))
+        return [zlib.crc32(tensor.view(torch.uint8).numpy().data) for tensor in tensors]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            network = self._modules.get("network")
+            if network is None or name.startswith("_"):
+                raise
+            return getattr(network, name)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.network[position]

@@ -1,0 +1,183 @@
+"""The plan as users read it: a summary that fits a screen, and the details on request."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hemm_torch.backends.additive.parameters import AdditiveParameters
+from hemm_torch.core import BootstrapParameters, Counts, Interval, Parameters, duration, size, table
+
+COUNT_COLUMNS = {"rot": "rotations", "mul": "multiplications", "plain mul": "plain_multiplications"}
+_MOST_LINES = 14
+_LONGEST_NAME = 36
+
+
+@dataclass(frozen=True)
+class Step:
+    """One layer or one bootstrap, on one block of rows."""
+
+    name: str
+    folded: tuple[str, ...]
+    """The layers that were folded into it."""
+    shape: tuple[int, ...]
+    """The features of a row, before and after; or for a product of two inputs, how many there are, n, m and p."""
+    algorithm: str | None
+    degree: int | None
+    layout: str
+    levels: tuple[int, int]
+    counts: Counts
+    seconds: float
+    range: Interval
+    """The range of its input for a polynomial, and that of its result otherwise."""
+    proved: bool
+    variant: str = ""
+    """Under an additive scheme, the rounds or levels that its algorithm takes."""
+    operations: int = 0
+    """Under an additive scheme, its additions and doublings, those within scalar multiplications included."""
+
+    @property
+    def bootstraps(self) -> bool:
+        """Whether it is a bootstrap, which has the name of the layer whose result it takes."""
+        return self.levels[1] > self.levels[0]
+
+    @property
+    def label(self) -> str:
+        return f"bootstrap of {self.name}" if self.bootstraps else " + ".join((self.name, *self.folded))
+
+    @property
+    def method(self) -> str:
+        if self.algorithm:
+            return f"{self.algorithm} ({self.variant})" if self.variant else self.algorithm
+        return f"(degree {self.degree})" if self.degree else "-"
+
+    def cells(self) -> list[str]:
+        shape = ("{} → {}" if len(self.shape) == 2 else "{} × ({}, {}, {})").format(*self.shape)
+        counts = [f"{count:,}" for count in (*(self.counts[x] for x in COUNT_COLUMNS.values()), self.operations)]
+        figures = duration(self.seconds), f"{self.range} {'proved' if self.proved else 'calibrated'}"
+        return [self.label, shape, self.method, self.layout, "{} → {}".format(*self.levels), *counts, *figures]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The steps for one packing."""
+
+    lanes: int
+    steps: list[Step]
+    client_seconds: float
+    bytes_up: int
+    bytes_down: int
+
+    @property
+    def heading(self) -> str:
+        return "For each block of " + (f"up to {self.lanes:,} rows" if self.lanes > 1 else "1 row")
+
+    @property
+    def totals(self) -> str:
+        times = f"server {duration(sum(step.seconds for step in self.steps))}, client {duration(self.client_seconds)}"
+        return f"{times}. Ciphertexts: {size(self.bytes_up)} up, {size(self.bytes_down)} down."
+
+    def summary(self) -> str:
+        """Returns a table with a line for each module, at the finest level at which they fit a screen."""
+        rows = [["module", "steps", "algorithms", "degree", "bootstraps", "rot", "operations", "time", "ranges"]]
+        for name, steps in _by_module(self.steps):
+            algorithms = ", ".join(dict.fromkeys(step.algorithm for step in steps if step.algorithm))
+            sums = np.sum([(x.bootstraps, x.counts.rotations, x.operations) for x in steps], axis=0)
+            figures = max(step.degree or 0 for step in steps), *sums
+            ranges = "proved" if all(step.proved for step in steps) else "calibrated"
+            time = duration(sum(step.seconds for step in steps))
+            rows.append([name, str(len(steps)), algorithms or "-", *(f"{x:,}" for x in figures), time, ranges])
+        return f"{self.heading}\n{_table(rows, rows[0][3:7])}\nPredicted: {self.totals}"
+
+    def __str__(self) -> str:
+        header = ["layer", "shape", "algorithm", "layout", "levels", *COUNT_COLUMNS, "operations", "time", "range"]
+        steps = _table([header, *(step.cells() for step in self.steps)], ("operations",))
+        return f"{self.heading} (layout: ciphertexts × [rows × features])\n{steps}\nPredicted: {self.totals}"
+
+
+@dataclass(frozen=True)
+class Quantization:
+    bits: int
+    error: float
+    """The largest error on the calibration inputs, relative to the largest output."""
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """How a model will run, and what that is predicted to cost."""
+
+    backend: str
+    parameters: Parameters
+    schedules: list[Schedule]
+    """One for each packing. `encrypt` picks by the size of the batch."""
+    rotation_keys: int
+    key_bytes: int
+    quantization: Quantization | None = None
+    """How a float model was rounded for an additive scheme."""
+    peak_bytes: int | None = None
+    """The server's predicted memory for one block and one client, if the model runs on slots."""
+
+    @property
+    def steps(self) -> list[Step]:
+        """The steps for the first of `batch_sizes`."""
+        return self.schedules[0].steps
+
+    def details(self) -> str:
+        """Returns every step of every packing, with its shape, layout, levels, counts and range."""
+        return "\n\n".join([*map(str, self.schedules), self._overview()])
+
+    def __repr__(self) -> str:
+        others = [f"{schedule.heading}: {schedule.totals}" for schedule in self.schedules[1:]]
+        return "\n".join([self.schedules[0].summary(), *others, "", self._overview(), "plan.details() has every step."])
+
+    def _overview(self) -> str:
+        parameters, keys = self.parameters, size(self.key_bytes)
+        protection = f"{parameters.security}-bit security" if parameters.security else "INSECURE"
+        protection = "NOT ENCRYPTED" if self.backend == "simulate" else protection
+        start = f"{parameters.scheme.upper()} on {self.backend}, {protection}"
+        if isinstance(parameters, AdditiveParameters):
+            accuracy = "Exact."
+            if rounding := self.quantization:
+                accuracy = f"Quantized to {rounding.bits} bits: on the calibration inputs, the error is "
+                accuracy += f"{rounding.error:.2g} of the largest output."
+            numbers = f"for whole numbers up to ±2^{parameters.value_bits}"
+            return f"{start}. {parameters.description}, {numbers}. Public key: {keys}.\n{accuracy}"
+        exact = parameters.scheme != "ckks"
+        encoding = f"exact up to ±{parameters.capacity:.3g}" if exact else f"scale 2^{parameters.scale_bits}"
+        text = (
+            f"{start}: ring degree {parameters.ring_degree}, {parameters.modulus_bits}-bit modulus, "
+            f"depth {parameters.depth}, {encoding}.\nPublic keys: {keys}, with {self.rotation_keys} rotation keys."
+        )
+        if self.peak_bytes:
+            text += f" Peak memory: {size(self.peak_bytes)}."
+        if isinstance(parameters, BootstrapParameters):
+            text += (
+                f"\nBootstraps: {sum(step.bootstraps for step in self.steps)}, of {parameters.period:,} slots, "
+                f"from level {parameters.entry_level} to {parameters.exit_level}, at grade {parameters.grade}."
+            )
+        return text
+
+
+def _by_module(steps: Sequence[Step]) -> list[tuple[str, list[Step]]]:
+    """Groups the steps by as long a start of their names as leaves few groups, and then joins neighbours."""
+    for depth in range(1 + max((step.name.count(".") for step in steps), default=0), 0, -1):
+        groups = defaultdict(list)
+        for step in steps:
+            groups[".".join(step.name.split(".")[:depth])].append(step)
+        if len(groups) <= _MOST_LINES:
+            break
+    names, count = list(groups), -(-len(groups) // _MOST_LINES) or 1
+    runs = [names[start : start + count] for start in range(0, len(names), count)]
+    return [(_label(run), [step for name in run for step in groups[name]]) for run in runs]
+
+
+def _label(names: Sequence[str]) -> str:
+    label = " … ".join(dict.fromkeys((names[0], names[-1])))
+    return label if len(label) <= _LONGEST_NAME else f"…{label[1 - _LONGEST_NAME :]}"
+
+
+def _table(rows: Sequence[Sequence[str]], optional: Collection[str]) -> str:
+    """Leaves out the `optional` columns that hold only zeros."""
+    columns = [x for x in zip(*rows, strict=True) if x[0] not in optional or set(x[1:]) - {"0"}]
+    return table(list(zip(*columns, strict=True)))

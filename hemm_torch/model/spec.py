@@ -1,0 +1,95 @@
+"""All that a client needs to make keys and encrypt. It holds no weights."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.core import RECALIBRATE, Floats, HemmError, Interval, Parameters
+from hemm_torch.core.decided import decided
+from hemm_torch.ir.cipher import Layout
+from hemm_torch.model.arrangement import Arrangement, float_rows
+from hemm_torch.model.signature import Key, Signature, describe
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The shape and the range of one encrypted input, and the unit that it is divided by."""
+
+    arrangement: Arrangement
+    allowed: Interval
+    unit: float
+    sizes: tuple[float, ...] | None = field(repr=False)
+    """What each feature is divided by first, if they differ widely. `allowed` and `unit` apply after that."""
+    quantized: bool = False
+    """Whether it is rounded to whole units."""
+
+
+@dataclass(frozen=True)
+class PackingSpec:
+    """One way to lay the rows of the inputs out in ciphertexts, which has a program of its own."""
+
+    lanes: int
+    """The rows that one block of ciphertexts holds."""
+    seconds: float = field(compare=False, repr=False)
+    """The predicted time for a block, by which a client chooses among packings. It is no part of the fingerprint."""
+    level: int
+    layouts: dict[Key, Layout]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that a client needs to make keys for a model and to encrypt its inputs. It names no device."""
+
+    backend: str
+    """The library whose format the keys and the ciphertexts have."""
+    parameters: Parameters
+    keys: KeyRequest = field(repr=False)
+    bound: float | None
+    """The largest input or result under general keys."""
+    signature: Signature | None = None
+    """It is `None` for general keys, which serve no model."""
+    inputs: dict[Key, InputSpec] = field(default_factory=dict)
+    packings: tuple[PackingSpec, ...] = field(default=(), repr=False)
+
+    @decided
+    def fingerprint(self) -> str:
+        """A digest that is equal for two models if what is encrypted for one suits the other."""
+        sizes = [wanted.sizes for wanted in self.inputs.values()]
+        layouts = [layout.fingerprint for packing in self.packings for layout in packing.layouts.values()]
+        return hashlib.sha256(repr((self, self.keys, self.packings, sizes, layouts)).encode()).hexdigest()
+
+    def rows(self, key: Key, tensor: torch.Tensor) -> Floats:
+        """Returns the `(rows, features)` of an input, checked and divided by their sizes."""
+        wanted = self.inputs[key]
+        rows, sizes = float_rows(wanted.arrangement, tensor), np.array(wanted.sizes or 1.0)
+        wanted.allowed.require(describe(key), rows, RECALIBRATE, sizes)
+        if self.parameters.scheme != "ckks" and not wanted.quantized:
+            require_whole(describe(key), rows, self.parameters.scheme)
+        return rows / sizes if wanted.sizes else rows
+
+    def packing_for(self, rows: int) -> int:
+        """Returns the position of the packing that is fastest for this many rows."""
+        return min(
+            range(len(self.packings)), key=lambda i: -(-rows // self.packings[i].lanes) * self.packings[i].seconds
+        )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a tensor was encrypted as."""
+
+    fingerprint: str
+    key: Key
+    packing: int
+    claimed: bool = field(default=False, compare=False)
+    """Whether it comes from a file, which anyone may have written."""
+
+
+def require_whole(what: str, values: Floats, scheme: str) -> None:
+    for value in values[values != np.rint(values)][:1]:
+        raise HemmError(
+            f"{what} holds {value:g}, but scheme={scheme!r} computes on whole numbers. Quantize it, or use 'ckks'."
+        )

@@ -1,0 +1,44 @@
+"""The algorithms on coefficient formats at 128 bits, and the planner's choice between them and slots."""
+
+import pytest
+import torch
+from torch import nn
+
+import hemm_torch as hemm
+from tests.support import ALGORITHMS, assert_matches, in_coefficients
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_at_128_bits(algorithm):
+    a, b = torch.randn(2100, 48), torch.randn(48, 48)
+    function, example = (lambda x: x @ b), (a,)
+    if algorithm in ("blas-transpose", "blas-rgsw"):
+        function, example = torch.matmul, (a[:20], b)
+    model = hemm.convert(function, example, algorithm=algorithm)
+    client = hemm.Client(model.spec)
+    assert in_coefficients(model.spec)
+    assert_matches(client.decrypt(model(*client.encrypt(*example))), function(*example))
+
+
+@pytest.mark.parametrize(("tokens", "expected"), [(256, "blas-mlwe"), (2048, "blas"), (8192, "blas-shared-a")])
+def test_the_choice_for_a_layer(tokens, expected):
+    assert hemm.convert(nn.Linear(256, 256), torch.randn(tokens, 256)).plan.steps[0].algorithm == expected
+
+
+def test_a_large_product_of_ciphertexts_needs_no_slots():
+    model = hemm.convert(torch.matmul, (torch.randn(2048, 512), torch.randn(512, 2048)))
+    assert model.plan.steps[0].algorithm in ALGORITHMS
+
+
+def test_one_token_or_a_later_step_keeps_to_slots():
+    layer = nn.Linear(64, 64)
+    assert not in_coefficients(hemm.convert(layer, torch.randn(1, 64)).spec)
+    assert not in_coefficients(hemm.convert(lambda x: layer(x) ** 2, torch.randn(4096, 64)).spec)
+
+
+def test_hybrid_layers_on_many_tokens():
+    net, x = nn.Sequential(nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 128)), torch.randn(4, 100, 128)
+    model = hemm.hybrid(net, x, layers=["0", "2"])
+    assert all(in_coefficients(layer.spec) for layer in model.server_model.specs.values())
+    assert_matches(model(x), net(x))
+    assert_matches(model(x[:1, :7]), net(x[:1, :7]))
