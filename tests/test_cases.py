@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import hemm_torch as hemm
+from hemm_torch.compiler.layout import candidates
 from hemm_torch.core.implicit import ImplicitMatrix
 from hemm_torch.nn import EncSquare
 from tests.support import REAL_BACKENDS, assert_converts, assert_matches, general_client, small
@@ -283,7 +284,8 @@ def test_a_convolution_with_many_outputs():
 @pytest.mark.parametrize(
     ("layer", "shape"), [(nn.Linear(300, 300), (300,)), (nn.Conv2d(8, 8, 3, padding=1), (8, 8, 8))]
 )
-def test_a_layer_is_never_written_out(layer, shape, monkeypatch):
+def test_a_large_layer_is_never_written_out(layer, shape, monkeypatch):
+    monkeypatch.setattr(candidates, "_LARGEST_UNROLLED", 2**12)  # a smaller one is listed, to look for patches
     monkeypatch.setattr(ImplicitMatrix, "written_out", lambda _: pytest.fail("its entries were listed"))
     net, x = nn.Sequential(layer, nn.SiLU()), torch.randn(99, *shape)
     model, client = small(net, x[:1], calibration=x)

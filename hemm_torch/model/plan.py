@@ -84,10 +84,10 @@ class Schedule:
         for name, steps in _by_module(self.steps):
             algorithms = ", ".join(dict.fromkeys(step.algorithm for step in steps if step.algorithm))
             sums = np.sum([(x.bootstraps, x.counts.rotations, x.operations) for x in steps], axis=0)
-            figures = max(step.degree or 0 for step in steps), *sums
+            figures = (f"{x:,}" if x else "-" for x in (max(step.degree or 0 for step in steps), *sums))
             ranges = "proved" if all(step.proved for step in steps) else "calibrated"
             time = duration(sum(step.seconds for step in steps))
-            rows.append([name, str(len(steps)), algorithms or "-", *(f"{x:,}" for x in figures), time, ranges])
+            rows.append([name, str(len(steps)), algorithms or "-", *figures, time, ranges])
         return f"{self.heading}\n{_table(rows, rows[0][3:7])}\nPredicted: {self.totals}"
 
     def __str__(self) -> str:
@@ -179,5 +179,5 @@ def _label(names: Sequence[str]) -> str:
 
 def _table(rows: Sequence[Sequence[str]], optional: Collection[str]) -> str:
     """Leaves out the `optional` columns that hold only zeros."""
-    columns = [x for x in zip(*rows, strict=True) if x[0] not in optional or set(x[1:]) - {"0"}]
+    columns = [x for x in zip(*rows, strict=True) if x[0] not in optional or set(x[1:]) - {"0", "-"}]
     return table(list(zip(*columns, strict=True)))

@@ -18,6 +18,7 @@ from hemm_torch.deploy.mlflow import figures
 from hemm_torch.deploy.mlflow.logger import METRICS, ModelLogger, RunSelector, failure_as_warning
 from hemm_torch.model.plan import Step
 from hemm_torch.model.spec import Spec
+from hemm_torch.tensor import encrypted_in
 
 
 def autolog(*, disable: bool = False) -> None:
@@ -98,7 +99,7 @@ class _Recorder:
 
     def _served(self, call: Call, metrics: dict[str, float]) -> None:
         model, *args = call.args
-        if not (inputs := figures.encrypted_in([args, call.kwargs])):
+        if not (inputs := encrypted_in([args, call.kwargs])):
             return
         rows = inputs[0].store.rows.number
         metrics |= {
@@ -106,7 +107,7 @@ class _Recorder:
             "server/seconds_per_row": metrics["server/seconds"] / rows,
             "server/threads": torch.get_num_threads(),
             "server/request_bytes": figures.ciphertext_bytes(inputs),
-            "server/response_bytes": figures.ciphertext_bytes(figures.encrypted_in(call.result)),
+            "server/response_bytes": figures.ciphertext_bytes(encrypted_in(call.result)),
         }
         logger = self._logger(model.spec)
         logger.plan = model.plan
