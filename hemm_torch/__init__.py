@@ -10,7 +10,7 @@ from hemm_torch.client.hybrid import HybridModel, hybrid
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.explain import explain
-from hemm_torch.core import HemmError
+from hemm_torch.core import HemmError, OutOfRange
 from hemm_torch.deploy.files import load, save
 from hemm_torch.deploy.http import RemoteModel, RemoteServer, connect, serve, serving
 from hemm_torch.kernels.matmul import Cells, ProductAlgorithm, algorithms, register_algorithm
@@ -29,6 +29,7 @@ __all__ = [
     "ErrorReport",
     "HemmError",
     "HybridModel",
+    "OutOfRange",
     "Plan",
     "ProductAlgorithm",
     "PublicKeys",

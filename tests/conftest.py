@@ -59,3 +59,9 @@ _compiler_log = logging.getLogger("hemm_torch.compiler")
 _compiler_log.addHandler(_Verifier())
 _compiler_log.setLevel(logging.DEBUG)
 _compiler_log.propagate = False
+
+
+@pytest.fixture
+def _own_noise_only(monkeypatch):
+    """Keeps OpenFHE's decryption from adding noise, for the tests that measure a ciphertext's own."""
+    monkeypatch.setattr("hemm_torch.backends.openfhe.ckks.normal_noise", lambda count: 0)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from experiments.measurement import measure
 from experiments.pipelines import Conversion, checked
+from hemm_torch.layouts.tiling import Tiling
 
 CALLS = 4
 
@@ -19,7 +20,8 @@ def scores(queries: Tensor, keys: Tensor) -> Tensor:
 def converted(queries: Tensor, keys: Tensor) -> Conversion:
     # Left to itself, the planner would have the client lay out a cheaper product, which no projection could feed.
     conversion = Conversion.of(scores, (queries, keys), algorithm="attention", batch_dim=None, backend="native")
-    if conversion.model.spec.packings[0].layouts[0].size >= 2 * queries.numel():
+    layout = conversion.model.spec.packings[0].layouts[0]
+    if not isinstance(layout, Tiling) or layout.size >= 2 * queries.numel():
         sys.exit("The queries do not lie as a projection writes them.")
     return conversion
 

@@ -38,6 +38,14 @@ class Activation:
     """The range on which calibration must fit the polynomial, when only its degree is still to be found."""
     settles_ties: bool = False
     """Whether this is the ReLU in a maximum. Ties are common and a fit is worst at zero, so it is made exact there."""
+    least: float = 0.0
+    """What the input of a singular function is known never to fall below, such as the eps of a norm."""
+    copies: int = 1
+    """How many features hold each of its inputs, as all of a token hold its variance."""
+    centred: bool = False
+    """Whether this is the exponential of a softmax whose scores have their mean taken off first."""
+    reach: float | None = None
+    """How many radii from its centre the polynomial may be trusted, where its own error does not tell."""
 
     def __post_init__(self) -> None:
         if self.input_range is not None and not -torch.inf < self.input_range[0] < self.input_range[1] < torch.inf:

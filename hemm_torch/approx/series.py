@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 
-from hemm_torch.core import Floats
+from hemm_torch.core import Floats, Interval
 
 _OVERSAMPLING = 8
 _VALUES_IN_CACHE = 2**16
@@ -59,6 +59,15 @@ class Series:
     @property
     def degree(self) -> int:
         return len(self.coefficients) - 1
+
+    @property
+    def giant(self) -> int:
+        """The largest power of two up to the degree, which is the largest giant step of an evaluation."""
+        return 1 << self.degree.bit_length() - 1
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.low, self.high)
 
     @property
     def centre(self) -> float:

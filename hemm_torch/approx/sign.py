@@ -31,7 +31,7 @@ degree 4k + 3 would fall through zero, and quietly give the wrong sign.
 """
 
 # A stage holds a little past 1 and hands on a little less, so that noise neither derails it nor leaves its range.
-_REACH, _CEILING = 1 + 2**-9, 1 - 2**-9
+REACH, _CEILING = 1 + 2**-9, 1 - 2**-9
 # A stage's ripples dip nearly to zero, and noise of this size may deepen them.
 _NOISE = 2**-12
 _EXCHANGES = 12
@@ -74,12 +74,12 @@ def _step_stages(degrees: tuple[int, ...]) -> tuple[Series, ...]:
 
 
 def _minimax_sign(degree: int, gap: float) -> tuple[Floats, float]:
-    """Finds the odd series that is closest to 1 from `gap` to `_REACH`, and its error, by the Remez algorithm."""
+    """Finds the odd series that is closest to 1 from `gap` to `REACH`, and its error, by the Remez algorithm."""
     count, coefficients = (degree + 1) // 2 + 1, np.zeros(degree + 1)
-    extremes = np.sqrt(gap**2 + (_REACH**2 - gap**2) * (chebyshev.chebpts2(count) + 1) / 2)
+    extremes = np.sqrt(gap**2 + (REACH**2 - gap**2) * (chebyshev.chebpts2(count) + 1) / 2)
     for _ in range(_EXCHANGES):
         system = np.c_[chebyshev.chebvander(extremes, degree)[:, 1::2], (-1.0) ** np.arange(count)]
         coefficients[1::2] = np.linalg.solve(system, np.ones(count))[:-1]
         turns = np.sort(chebyshev.chebroots(chebyshev.chebder(coefficients)).real)
-        extremes = np.r_[gap, turns[len(turns) // 2 :], _REACH]
+        extremes = np.r_[gap, turns[len(turns) // 2 :], REACH]
     return coefficients, float(np.abs(chebyshev.chebval(extremes, coefficients) - 1).max())

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import cycle
 
 import numpy as np
 
@@ -124,6 +125,13 @@ class Evaluator:
             )
             parts.append(self.rescale(products, level + 1))
         return reduce(self.add, parts)
+
+    def masked(self, x: Ciphertexts, masks: Floats, level: int) -> Ciphertexts:
+        """Multiplies `x` by rows of slots, which repeat over its ciphertexts, and ends at any lower `level`."""
+        backend, scales, limbs = self.backend, self.parameters.scales, self.parameters.limbs(level + 1)
+        plaintexts = cycle(backend.encode(masks, scales[level + 1] ** 2 / scales[x.level], limbs))
+        terms = [[pair] for pair in zip(backend.truncate(x.items, limbs), plaintexts, strict=False)]
+        return self.rescale(backend.multiply_plain(self.keys, terms), level + 1)
 
     def lower(self, x: Ciphertexts, level: int) -> Ciphertexts:
         return self.weighted_sum([(x, 1.0)], level)

@@ -72,7 +72,8 @@ class Simulator(NativeCosts):
     def _decrypt(self, x: Slots) -> Floats:
         self._count(x.limbs, decryptions=1)
         limit = float(min(math.prod(self.parameters.chain[: x.limbs]) // 2, 2**1000))
-        if np.abs(x.values).max() < limit:
+        # The coefficients are a Fourier transform of the slots, whose order hardly matters to their size.
+        if np.abs(x.values).max() < limit or np.abs(np.fft.rfft(x.values)).max() < limit * len(x.values):
             return x.values
         # Coefficients that wrap around spoil every slot.
         return np.random.default_rng(secrets.randbits(64)).normal(0, limit * math.sqrt(len(x.values)), len(x.values))

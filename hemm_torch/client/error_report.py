@@ -14,7 +14,7 @@ from hemm_torch.core import Floats, HemmError, table
 from hemm_torch.ir.cipher import Operation, Program
 from hemm_torch.kernels.polynomial import EvaluateSeries
 from hemm_torch.model.module import EncryptedModel
-from hemm_torch.runtime.emulator import evaluate
+from hemm_torch.runtime.emulator import evaluate, violations
 from hemm_torch.tensor import EncryptedTensor, View
 
 
@@ -62,13 +62,12 @@ def error_report(model: EncryptedModel, client: Client, /, *args: Any, **kwargs:
     compiled, layers = model._compiled, []
     if isinstance(compiled.spec.parameters, AdditiveParameters):
         raise HemmError("An additive scheme has no noise or polynomials. Its only error is model.plan.quantization.")
-    inputs = compiled.plain_inputs(model._bind(args, kwargs))
+    inputs, errors = compiled.plain_inputs(model._bind(args, kwargs))
+    compiled.require_in_range(errors)
     program, outside = compiled.programs[compiled.spec.packing_for(len(inputs[0]))], set()
 
     def approximately(operation: Operation, values: Sequence[Floats]) -> Floats:
-        try:
-            operation.require_range(values)
-        except HemmError:
+        if violations(operation, values):
             outside.add(operation.name)
         return operation.evaluate(values)
 

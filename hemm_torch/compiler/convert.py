@@ -15,7 +15,7 @@ from hemm_torch.core.progress import staged_progress
 from hemm_torch.ir.graph import Node, Pointwise
 from hemm_torch.model.module import EncryptedModel
 from hemm_torch.nn.activation import Approximated
-from hemm_torch.nn.registry import copied, swapped_copy
+from hemm_torch.nn.registry import copied, swapped_copy, unswapped_copy
 
 
 @observed("convert")
@@ -44,6 +44,7 @@ def convert(
     bandwidth: float | None = None,
     max_key_bytes: float | None = None,
     progress: bool | None = None,
+    check_ranges: bool = True,
 ) -> EncryptedModel:
     """Plans a model, or a function of tensors, for encrypted inputs like `example`. The original is left as it is.
 
@@ -76,6 +77,8 @@ def convert(
         max_key_bytes: A cap on the size of the public keys. A model that cannot keep to it is refused.
         progress: Whether to show the stages and the time remaining, after a few seconds. By default it does on a
             terminal or in a notebook.
+        check_ranges: Whether a result carries encrypted evidence that each row has stayed in range. `False` saves
+            its cost, and the plan then says which ranges are unchecked.
     """
     given = dict(locals())
     options = Options(**{option.name: given[option.name] for option in fields(Options)})
@@ -85,9 +88,11 @@ def convert(
         raise HemmError("This model is converted already. To plan it anew, convert its `network`.")
     with torch.inference_mode(False), torch.no_grad(), staged_progress(options.progress):
         module = swapped_copy(module_or_function).cpu() if isinstance(module_or_function, nn.Module) else None
-        # A second copy is run, since a forward may keep its inputs. The programs refer to the weights of the first.
-        network = module_or_function if module is None else copied(module, shares_parameters=True)
-        compiled, series = compile_model(network, example, calibration, options)
+        network = original = module_or_function
+        if isinstance(module_or_function, nn.Module) and module is not None:
+            # Further copies are run, since a forward may keep its inputs. All refer to the weights of the first.
+            network, original = copied(module, shares_parameters=True), unswapped_copy(module, module_or_function)
+        compiled, series = compile_model(network, original, example, calibration, options)
         if module is not None:
             _adopt_ranges(module, series)
         return EncryptedModel(module, compiled)

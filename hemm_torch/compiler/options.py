@@ -45,6 +45,7 @@ class Options:
     bandwidth: float | None
     max_key_bytes: float | None
     progress: bool | None
+    check_ranges: bool
 
     def __post_init__(self) -> None:
         if self.margin is not None:
@@ -62,6 +63,7 @@ class Options:
         for name, flag in (
             ("encrypt_weights", self.encrypt_weights),
             ("rlwe_only", self.rlwe_only),
+            ("check_ranges", self.check_ranges),
             ("progress", False if self.progress is None else self.progress),
         ):
             if not isinstance(flag, bool):

@@ -4,7 +4,6 @@ With the logger `hemm_torch.compiler` at the level DEBUG, it shows the IR after 
 """
 
 import logging
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from hemm_torch.approx.activation import Approximation
@@ -12,8 +11,10 @@ from hemm_torch.backends.cache import PlaintextCache
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.compiler.approximate.composites import expand_composites
 from hemm_torch.compiler.approximate.degrees import choose_polynomials, warn_of_few_rows
+from hemm_torch.compiler.approximate.proofs import prove_ranges
 from hemm_torch.compiler.approximate.schemes import require_affine, require_exact
 from hemm_torch.compiler.approximate.softmax import expand_softmaxes
+from hemm_torch.compiler.approximate.widening import widen_polynomials
 from hemm_torch.compiler.approximate.widths import quantize
 from hemm_torch.compiler.calibrate.feature_sizes import equalize_features
 from hemm_torch.compiler.calibrate.inputs import calibration_rows
@@ -25,6 +26,7 @@ from hemm_torch.compiler.search.planner import choose_plan
 from hemm_torch.compiler.simplify.constants import factors_as_layers, require_no_plain_constants
 from hemm_torch.compiler.simplify.formulas import gather_formulas
 from hemm_torch.compiler.simplify.fusion import fuse
+from hemm_torch.compiler.simplify.outputs import gather_outputs, shown_features
 from hemm_torch.compiler.simplify.polynomials import gather_polynomials
 from hemm_torch.compiler.trace.capture import capture
 from hemm_torch.core import Floats
@@ -39,11 +41,14 @@ _log = logging.getLogger("hemm_torch.compiler")
 
 
 def compile_model(
-    network: Any, example: Any, calibration: Any, options: Options
+    network: Any, original: Any, example: Any, calibration: Any, options: Options
 ) -> tuple[Compiled, dict[Node, Approximation]]:
-    """Returns the compiled model, and the polynomial that was chosen for each pointwise node."""
+    """Returns the compiled model, and the polynomial that was chosen for each pointwise node.
+
+    `network` has the encrypted layers and is traced. `original` has the user's own, and gives the results to match.
+    """
     stage("Tracing", 0.1)
-    captured = capture(network, example, options.batch_dim)
+    captured = capture(network, original, example, options.batch_dim)
     interface, graph = captured.interface, _after("trace", captured.graph)
     if options.encrypt_weights:
         require_no_plain_constants(interface.plain_program)
@@ -52,10 +57,11 @@ def compile_model(
     if not options.keeps_constants_in_layers:
         graph = _after("gather formulas", gather_formulas(graph))
         graph = _after("gather polynomials", gather_polynomials(graph))
+    graph = _after("gather outputs", gather_outputs(graph, interface.outputs, always=options.additive))
     graph = _after("fuse", fuse(graph))
     if options.keeps_constants_in_layers and not options.additive:
         graph = _after("move constants into layers", fuse(factors_as_layers(graph)))
-    inputs = calibration_rows(replace(captured, graph=graph), calibration)
+    inputs = calibration_rows(captured, graph, calibration)
 
     stage("Calibrating", 0.15)
     margin = default_margin(len(inputs[0])) if options.margin is None else options.margin
@@ -68,13 +74,17 @@ def compile_model(
         warn_of_few_rows(graph, len(inputs[0]))
         graph, inputs, sizes = equalize_features(graph, inputs)
         graph = _after("expand softmaxes", expand_softmaxes(graph, inputs, margin, options.tolerance))
-    ranges = find_ranges(graph, inputs, margin)
+    picks_margins = options.margin is None and not options.exact
+    ranges = find_ranges(graph, inputs, margin, checked=options.check_ranges, tails=picks_margins)
     outputs = zip(interface.outputs, graph.outputs, strict=True)
     largest = [float(ranges.peaks[node][output.columns].max()) or 1.0 for output, node in outputs]
 
     stage("Approximating", 0.3)
     polynomials = choose_polynomials(graph, inputs, ranges, largest, options.tolerance)
+    if picks_margins:
+        polynomials = widen_polynomials(graph, inputs, ranges, polynomials, largest, options.tolerance)
     graph, ranges, series = expand_composites(graph, ranges, polynomials)
+    ranges, reaches = prove_ranges(graph, ranges, series, options.tolerance, checked=options.check_ranges)
     quantization, rounded = None, [False] * len(inputs)
     if options.additive:
         floats = [captured.example[key].is_floating_point() for key in interface.encrypted]
@@ -86,7 +96,10 @@ def compile_model(
     stage("Planning", 0.4)
     batches = options.tuned_batches(common_batch(interface.arrangements, captured.example))
     rows, batched = [interface.lead.rows_for(batch) for batch in batches], bool(interface.lead.row_dims)
-    chosen = choose_plan(PlanningProblem(graph, ranges, series, inputs, largest, rows, batched, options))
+    shown = shown_features(graph, interface.outputs)
+    chosen = choose_plan(
+        PlanningProblem(graph, ranges, series, reaches, shown, inputs, largest, rows, batched, options)
+    )
     plan, cache_bytes = write_plan(chosen, quantization, options.memory_bytes)
 
     return Compiled(

@@ -10,7 +10,7 @@ from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.compiler.layout.assignment import LayoutContext
 from hemm_torch.compiler.levels.scaling import LevelCost, Scaling
 from hemm_torch.compiler.options import Options
-from hemm_torch.core import Floats, HemmError
+from hemm_torch.core import Floats, HemmError, Indices
 from hemm_torch.ir.graph import Graph, Linear, MatMul, Node, PlainInput
 from hemm_torch.kernels.cost import USUAL_BANDWIDTH, CostModel
 from hemm_torch.kernels.matmul.grids import ProductAlgorithm
@@ -24,6 +24,10 @@ class PlanningProblem:
     ranges: Ranges
     series: Mapping[Node, Series]
     """The polynomial of each pointwise node."""
+    reaches: Mapping[Node, float]
+    """The polynomials whose range must be checked, each with how many radii from its centre it may be trusted."""
+    shown: Mapping[Node, Indices]
+    """The features of each output that the model returns."""
     inputs: list[Floats]
     """The calibration, as `(rows, features)` for each input of the graph."""
     largest: list[float]
@@ -61,12 +65,18 @@ class PlanningProblem:
         return {source for node in products for source in node.sources if isinstance(source, PlainInput)}
 
     @cached_property
-    def scaling(self) -> Callable[[tuple[tuple[Node, LevelCost], ...]], Scaling]:
-        """Returns the units and depths for these level costs. Assignments that cost the same share the result."""
+    def scaling(self) -> Callable[..., Scaling]:
+        """Returns the units and depths for some level costs and spare levels. Equal arguments share the result."""
         # A product under an additive scheme takes no level.
         free = {node: LevelCost((0,)) for node in self.graph.nodes if self.options.additive}
         ranges = None if self.options.exact else self.ranges
-        return cache(lambda costs: Scaling(self.graph, ranges, self.series, free | dict(costs)))
+        return cache(lambda costs, spare=0: Scaling(self.graph, ranges, self.series, free | dict(costs), spare))
+
+    @cached_property
+    def averaged(self) -> set[Node]:
+        """The nodes that only dense layers read, where an error in one feature counts like small ones in all."""
+        others = (x for x in self.graph.nodes if not (isinstance(x, Linear) and x.weights.is_dense))
+        return set(self.graph.nodes) - {*self.graph.outputs, *(source for x in others for source in x.sources)}
 
     def layout_context(self, cost: Callable[[Node], CostModel], slots: int) -> LayoutContext:
         weights = Side.ENCRYPTED_WEIGHTS if self.options.encrypt_weights else Side.WEIGHTS

@@ -2,7 +2,7 @@
 
 from hemm_torch.core.counts import Counts, Work, combination_counts
 from hemm_torch.core.display import duration, size, table
-from hemm_torch.core.errors import HemmError, InvalidIR, UnsupportedError
+from hemm_torch.core.errors import HemmError, InvalidIR, OutOfRange, UnsupportedError, require_choice
 from hemm_torch.core.exact import BfvParameters, BgvParameters, ExactParameters, Integers
 from hemm_torch.core.interval import LARGEST, RECALIBRATE, Interval
 from hemm_torch.core.machine import machine_bytes

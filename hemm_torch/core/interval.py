@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hemm_torch.core.errors import HemmError
+from hemm_torch.core.errors import OutOfRange
 from hemm_torch.core.sparse import Floats
 
 RECALIBRATE = "Convert the model with calibration inputs that cover such values, or with a larger margin."
@@ -52,14 +52,26 @@ class Interval(NamedTuple):
     def hull(self, other: Interval) -> Interval:
         return Interval(min(self.low, other.low), max(self.high, other.high))
 
-    def require(self, what: str, values: Floats, remedy: str, sizes: Floats | float = 1.0) -> None:
-        """Raises unless each column of `values` lies in this interval times its size."""
-        sizes = np.broadcast_to(sizes, values.shape[1])
-        lowest, highest = values.min(0), values.max(0)
-        for column in np.flatnonzero(~((self.low * sizes <= lowest) & (highest <= self.high * sizes)))[:1]:
-            allowed = Interval(self.low * sizes[column], self.high * sizes[column])
-            value = highest[column] if highest[column] > allowed.high else lowest[column]
-            raise HemmError(f"{what} holds {value:g}, outside the allowed range {allowed}. {remedy}")
+    def covers(self, other: Interval) -> bool:
+        return self.low <= other.low and other.high <= self.high
+
+    def stretched(self, factor: float) -> Interval:
+        """Returns the interval with the same centre, and `factor` times the radius."""
+        reach = (factor - 1) * (self.high - self.low) / 2
+        return Interval(self.low - reach, self.high + reach)
+
+    def violations(
+        self, what: str, values: Floats, sizes: Floats | float = 1.0, remedy: str = RECALIBRATE
+    ) -> list[OutOfRange]:
+        """Returns one error for all rows of `values` that leave this interval times their column's size, or none."""
+        low, high = (np.broadcast_to(end * sizes, values.shape[1]) for end in self)
+        if ((low <= values.min(0)) & (values.max(0) <= high)).all():
+            return []
+        outside = ~((low <= values) & (values <= high))
+        row, column = np.unravel_index(outside.argmax(), outside.shape)
+        allowed = Interval(low[column], high[column])
+        cause = f"{what} holds {values[row, column]:g}, outside the allowed range {allowed}. {remedy}"
+        return [OutOfRange(cause, np.flatnonzero(outside.any(1)))]
 
     def __str__(self) -> str:
         return f"[{self.low:.4g}, {self.high:.4g}]"

@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
 from hemm_torch.client.client import Client
+from hemm_torch.client.hybrid.identity import Identity
 from hemm_torch.client.hybrid.model import HybridModel
 from hemm_torch.client.hybrid.server import LayerSpec, ServerModel
 from hemm_torch.client.public_keys import PUBLIC_KEYS, PublicKeys
 from hemm_torch.core import HemmError
-from hemm_torch.formats.codec import BOOL, TEXT, Codec, fields, mapping, record
+from hemm_torch.formats.codec import BOOL, TEXT, Codec, fields, in_format, mapping, optional, record
 from hemm_torch.formats.container import Sink
 from hemm_torch.formats.disk import FilePath, created, opened
 from hemm_torch.formats.document import Reader, Writer, reading
 from hemm_torch.formats.models import MODEL
-from hemm_torch.formats.v1.specs import SPEC
-from hemm_torch.formats.v1.tensors import read_tensors, write_tensors
+from hemm_torch.formats.tensors import read_tensors, write_tensors
+from hemm_torch.formats.v1.specs import FINGERPRINT, SPEC
+from hemm_torch.formats.v1.structures import SCALARS
 from hemm_torch.model.module import EncryptedModel
 from hemm_torch.model.spec import Spec
 
@@ -25,11 +27,11 @@ _KINDS = ("model", "spec", "keys", "tensors")
 
 
 def _layers(server: ServerModel) -> dict[str, dict[str, Any]]:
-    return {name: {"model": server[name], "by_token": layer.by_token} for name, layer in server.specs.items()}
+    return {name: {**vars(layer), "model": server[name]} for name, layer in server.specs.items()}
 
 
 def _server_model(layers: dict[str, dict[str, Any]]) -> ServerModel:
-    specs = {name: LayerSpec(layer["model"].spec, layer["by_token"]) for name, layer in layers.items()}
+    specs = {name: LayerSpec(x["model"].spec, x["by_token"], x["identity"]) for name, x in layers.items()}
     return ServerModel({name: layer["model"] for name, layer in layers.items()}, specs)
 
 
@@ -37,10 +39,13 @@ def _by_layer(codec: Codec) -> Codec:
     return fields(layers=mapping(TEXT, codec)).through(lambda layers: {"layers": layers}, lambda data: data["layers"])
 
 
+_IDENTITY = optional(
+    in_format(2, record(Identity, weights=FINGERPRINT, others=FINGERPRINT, settings=mapping(TEXT, SCALARS)))
+)
 _WHOLE = {"model": MODEL, "spec": SPEC, "keys": PUBLIC_KEYS}
 _HYBRID = {
-    "model": _by_layer(fields(model=MODEL, by_token=BOOL)).through(_layers, _server_model),
-    "spec": _by_layer(record(LayerSpec, spec=SPEC, by_token=BOOL)),
+    "model": _by_layer(fields(model=MODEL, by_token=BOOL, identity=_IDENTITY)).through(_layers, _server_model),
+    "spec": _by_layer(record(LayerSpec, spec=SPEC, by_token=BOOL, identity=_IDENTITY)),
 }
 
 

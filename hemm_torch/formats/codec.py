@@ -85,6 +85,16 @@ def optional(codec: Codec) -> Codec:
     )
 
 
+def in_format(version: int, codec: Codec) -> Codec:
+    """A value that older formats lack. A file that holds it says so, and older releases then ask for an upgrade."""
+
+    def write(value: Any, writer: Writer) -> Any:
+        writer.version = max(writer.version, version)
+        return codec.write(value, writer)
+
+    return Codec(write, codec.read)
+
+
 def named(values: Mapping[str, Any]) -> Codec:
     """One of a fixed set of values, by its name."""
     names = {value: name for name, value in values.items()}

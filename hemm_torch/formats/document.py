@@ -31,7 +31,7 @@ class Writer:
     """Gathers what the codecs produce beside the document."""
 
     def __init__(self, kind: str) -> None:
-        # Only models have changed since format 1. All else is still written in it, so that older clients read it.
+        # All but models stays in format 1 unless it needs a newer field, so that older clients read it.
         self.kind, self.version = kind, VERSION if kind == "model" else 1
         self.credit = CREDIT[self.version]
         self.shared: defaultdict[Hashable, dict[int, tuple[int, Any]]] = defaultdict(dict)

@@ -1,5 +1,6 @@
 """The schema of a model, in the current format. One of an older format is upgraded as it is read."""
 
+from dataclasses import replace
 from typing import Any
 
 from hemm_torch.backends.cache import PlaintextCache
@@ -45,7 +46,7 @@ def _read(data: Any, reader: Reader) -> EncryptedModel:
         require(parts["programs"][0].encrypts_weights, "it has encrypted weights that its plan does not expect")
         parts["encrypted_weights"] = read_encrypted_weights(weights, reader, parts["spec"].parameters)
     _check(compiled := Compiled(**parts, cache=cache, gemm=gemm))
-    return EncryptedModel(None, compiled)
+    return EncryptedModel(None, replace(compiled, plan=compiled.plan.with_checks_of(compiled.programs)))
 
 
 def _check(model: Compiled) -> None:

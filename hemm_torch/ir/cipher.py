@@ -17,7 +17,8 @@ from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import Backend
-from hemm_torch.core import Floats, InvalidIR, Parameters, Work, table
+from hemm_torch.core import Floats, Interval, InvalidIR, Parameters, Work, table
+from hemm_torch.ir.evidence import CheckedLayer, EvidenceSum, RangeCheck
 from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.layouts.coefficients import CoefficientLayout, Stack
 from hemm_torch.layouts.tiling import Tiling
@@ -87,6 +88,10 @@ class Context:
     gemm: Gemm = field(default_factory=Gemm)
     remote: Callable[..., list[Any]] | None = None
     """If it is given, it computes the products of matrices in coefficients, as on a cluster."""
+    evidence: EvidenceSum | None = None
+    """Where checked operations add their evidence of range."""
+    first_row: int = 0
+    """Where these rows begin, in a batch that runs in several passes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,9 +125,15 @@ class Operation(ABC):
         """Does what `evaluate` does, and adds the operation's predicted noise."""
         return self.evaluate(values)
 
-    def require_range(self, values: Sequence[Floats]) -> None:
-        """Raises if these plain numbers lie outside the range that the operation is valid on."""
-        return
+    @property
+    def caches_encodings(self) -> bool:
+        """Whether the plaintexts that it encodes are the same on every call."""
+        return all(x.type.encoding is not Encoding.CLEAR for x in self.sources)
+
+    @property
+    def valid_range(self) -> Interval | None:
+        """The real numbers that its source must lie within, or `None` if it is right on any."""
+        return None
 
     def blank(self) -> Operation:
         """Returns the operation without the values of its weights, for a model that holds them encrypted."""
@@ -139,6 +150,26 @@ class Operation(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class Checked(Operation):
+    """An operation that can add evidence of whether its source is in range."""
+
+    check: RangeCheck | None = field(default=None, kw_only=True)
+
+    def add_evidence(self, context: Context, x: Ciphertexts, bound: float = 1.0) -> None:
+        """Adds the evidence of `x`, which lies like the result, and stays within ±`bound` for the rows in range."""
+        if self.check and (evidence := context.evidence):
+            tiling, evaluator = self.result.type.tiling, context.evaluator
+            mask = evidence.mask(CheckedLayer(self.name, self.check.masked), tiling)
+            evidence.add(evaluator, context.first_row, self.check.run(evaluator, x, tiling.tiles, bound, mask))
+
+    def with_check(self, work: Work) -> Work:
+        """Adds the work of the check to the operation's own."""
+        if self.check:
+            work.include(self.check.work(self.result.type.level + work.depth, self.result.type.tiling.tiles))
+        return work
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
     """A model for one packing of its rows. It prints with a line for each operation."""
 
@@ -149,6 +180,14 @@ class Program:
     bounds: tuple[float, ...] = ()
     """For each output, the largest real number that decrypts."""
     encrypts_weights: bool = False
+    evidence_limit: float = 0.0
+    """The evidence of a row that stays in range is below this."""
+
+    @cached_property
+    def checked_layers(self) -> tuple[CheckedLayer, ...]:
+        """The layers that add evidence, in order."""
+        checks = ((x.name, x.check) for x in self.operations if isinstance(x, Checked))
+        return tuple(dict.fromkeys(CheckedLayer(name, check.masked) for name, check in checks if check))
 
     @property
     def values(self) -> list[Value]:
@@ -194,6 +233,8 @@ class Program:
                 raise InvalidIR(f"{operation.result} of {operation.name[:60]!r} does not suit its sources")
         if len(self.bounds) != len(self.outputs) or any(x != values[x.number] for x in self.outputs):
             raise InvalidIR("its outputs are amiss")
+        if bool(self.checked_layers) != bool(self.evidence_limit):
+            raise InvalidIR("its evidence has no limit, or its limit no evidence")
 
     def __str__(self) -> str:
         lines = [[f"{x} = input", "", f": {x.type}", ""] for x in self.inputs]
@@ -225,12 +266,14 @@ class ProgramBuilder:
         """Starts the next step of the plan, which stands for the layer of this name."""
         self._step, self._name = self._step + 1, name
 
-    def emit(self, kind: Callable[..., Operation], sources: Sequence[Value], own: Type, *attributes: Any) -> Value:
+    def emit(
+        self, kind: Callable[..., Operation], sources: Sequence[Value], own: Type, *attributes: Any, **named: Any
+    ) -> Value:
         """Adds an operation of this class, whose result has the type `own`, and returns that result."""
         result = Value(len(self._inputs) + len(self.operations), own)
-        self.operations.append(kind(tuple(sources), result, self._step, self._name, *attributes))
+        self.operations.append(kind(tuple(sources), result, self._step, self._name, *attributes, **named))
         return result
 
-    def finish(self, outputs: Sequence[Value], bounds: Sequence[float] = ()) -> Program:
-        inputs, operations = tuple(self._inputs), tuple(self.operations)
-        return Program(self.parameters, inputs, operations, tuple(outputs), tuple(bounds), self.encrypts_weights)
+    def finish(self, outputs: Sequence[Value], bounds: Sequence[float] = (), evidence_limit: float = 0.0) -> Program:
+        values = tuple(self._inputs), tuple(self.operations), tuple(outputs)
+        return Program(self.parameters, *values, tuple(bounds), self.encrypts_weights, evidence_limit)

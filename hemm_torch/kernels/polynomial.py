@@ -12,8 +12,9 @@ from torch import Tensor
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
-from hemm_torch.core import RECALIBRATE, Floats, Interval, Parameters, Work
-from hemm_torch.ir.cipher import Context, Data
+from hemm_torch.backends.protocol import Backend
+from hemm_torch.core import Floats, Interval, Parameters, Work
+from hemm_torch.ir.cipher import Checked, Context, Data
 from hemm_torch.ir.stand_ins import counted
 from hemm_torch.kernels.arithmetic import ElementWise
 from hemm_torch.layouts.tiling import Tiling
@@ -39,6 +40,11 @@ class ScaledSeries:
         whole_lead = is_whole(float(self.series.coefficients[-1]) / self.output_unit)
         return (degree - whole_lead).bit_length() + (not is_whole(self._stretch))
 
+    @property
+    def giant_levels(self) -> int:
+        """How many levels above the result the polynomial of degree `series.giant` lies."""
+        return self.depth - (not is_whole(self._stretch)) - (self.series.giant - 1).bit_length()
+
     @cached_property
     def work(self) -> Work:
         """The work on one ciphertext."""
@@ -51,20 +57,27 @@ class ScaledSeries:
     def _stretch(self) -> float:
         return self.input_unit / self.series.radius
 
-    def run(self, evaluator: Evaluator, x: Ciphertexts, tiling: Tiling, constants: Constants) -> Ciphertexts:
+    def run(
+        self,
+        evaluator: Evaluator,
+        x: Ciphertexts,
+        tiling: Tiling,
+        constants: Constants,
+        giants: list[Ciphertexts] | None = None,
+    ) -> Ciphertexts:
         series, ones = self.series, np.ones((1, tiling.features))
         level = evaluator.level_after(x.level, self.depth)
         x = evaluator.weighted_sum([(x, self._stretch)], x.level - (not is_whole(self._stretch)))
         x = tiling.add_constant(evaluator, x, -series.centre / series.radius * ones, constants.within("centre"))
         # The series is shifted to vanish at zero, where the padding is, and its value there is added back under a mask.
         coefficients = np.r_[series.coefficients[0] - series.at_centre, series.coefficients[1:]] / self.output_unit
-        shifted = evaluate_series(evaluator, x, coefficients, level)
+        shifted = evaluate_series(evaluator, x, coefficients, level, giants)
         return tiling.add_constant(evaluator, shifted, series.at_centre / self.output_unit * ones, constants)
 
 
 @dataclass(frozen=True, eq=False)
-class EvaluateSeries(ElementWise):
-    """Applies a Chebyshev series to every element."""
+class EvaluateSeries(ElementWise, Checked):
+    """Applies a Chebyshev series to every element. A check starts from the largest giant step, which it has anyway."""
 
     series: ScaledSeries
     exact: bool
@@ -76,7 +89,14 @@ class EvaluateSeries(ElementWise):
         return self.series.apply(evaluator, inputs, layout)
 
     def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
-        return self.series.run(context.evaluator, inputs[0], self.result.type.tiling, context.constants.public)
+        giants: list[Ciphertexts] | None = [] if self.check else None
+        y = self.series.run(context.evaluator, inputs[0], self.result.type.tiling, context.constants.public, giants)
+        if giants:
+            self.add_evidence(context, Ciphertexts.join(giants))
+        return y
+
+    def work(self, backend: Backend, rows: int) -> Work:
+        return self.with_check(super().work(backend, rows))
 
     def work_for_one(self, parameters: Parameters) -> Work:
         return self.series.work
@@ -85,23 +105,31 @@ class EvaluateSeries(ElementWise):
         real = torch.from_numpy(values[0] * self.series.input_unit)
         return ((function or self.series.series)(real) / self.series.output_unit).numpy()
 
-    def require_range(self, values: Sequence[Floats]) -> None:
-        if not self.exact:
-            series, real = self.series.series, values[0] * self.series.input_unit
-            inward = real - _NOISE_ROOM * (real - series.centre)
-            Interval(series.low, series.high).require(f"The input of {self.name}", inward, RECALIBRATE)
+    @property
+    def valid_range(self) -> Interval | None:
+        series = self.series.series
+        # Just past the end, the error grows with the square of the degree.
+        return None if self.exact else series.interval.stretched(1 + min(_NOISE_ROOM, 0.5 / series.degree**2))
 
     def fits_sources(self) -> bool:
-        return len(self.sources) == 1 and self.is_typed(self.series.depth, "layout")
+        checkable = not self.check or self.check.fits(self.result.type.level + self.series.giant_levels)
+        return checkable and len(self.sources) == 1 and self.is_typed(self.series.depth, "layout")
 
     def __str__(self) -> str:
-        return f"EvaluateSeries[degree {self.series.series.degree}]"
+        return f"EvaluateSeries[degree {self.series.series.degree}{', checked' * bool(self.check)}]"
 
 
-def evaluate_series(evaluator: Evaluator, x: Ciphertexts, coefficients: Floats, level: int) -> Ciphertexts:
-    """Computes `Σ coefficients[k] · T_k(x)` at `level`."""
-    powers = (_Powers(evaluator, part, len(coefficients) - 1) for part in x.split(_CIPHERTEXTS_AT_ONCE))
-    return Ciphertexts.join([part.evaluate(coefficients, level) for part in powers])
+def evaluate_series(
+    evaluator: Evaluator, x: Ciphertexts, coefficients: Floats, level: int, giants: list[Ciphertexts] | None = None
+) -> Ciphertexts:
+    """Computes `Σ coefficients[k] · T_k(x)` at `level`. It adds the last `T_k` of a power of two to any `giants`."""
+    degree, results = len(coefficients) - 1, []
+    for part in x.split(_CIPHERTEXTS_AT_ONCE):
+        powers = _Powers(evaluator, part, degree)
+        results.append(powers.evaluate(coefficients, level))
+        if giants is not None:
+            giants.append(powers.power(1 << degree.bit_length() - 1))
+    return Ciphertexts.join(results)
 
 
 def doubled_angle(evaluator: Evaluator, x: Ciphertexts) -> Ciphertexts:
@@ -127,26 +155,26 @@ class _Powers:
                 continue
             giant = 1 << degree.bit_length() - 1
             if degree == giant or (degree < self._babies and self._level(degree) > level):
-                terms.append((self._power(degree), float(rest[degree])))
+                terms.append((self.power(degree), float(rest[degree])))
                 continue
             # T_(n+k) = 2·T_k·T_n - T_(n-k)
             upper = rest[giant + 1 : degree + 1].copy()
-            products.append((self.evaluate(np.r_[rest[giant], 2 * upper], level + 1), self._power(giant, level + 1)))
+            products.append((self.evaluate(np.r_[rest[giant], 2 * upper], level + 1), self.power(giant, level + 1)))
             rest[giant - len(upper) : giant] -= upper[::-1]
             rest[giant:] = 0
         if products:
             terms.append((evaluator.multiply(products), 1.0))
-        total = evaluator.weighted_sum(terms or [(self._power(1), 0.0)], level)
+        total = evaluator.weighted_sum(terms or [(self.power(1), 0.0)], level)
         return evaluator.add_scalars(total, float(rest[0]))
 
     def _level(self, degree: int) -> int:
         return self._top - (degree - 1).bit_length()
 
-    def _power(self, degree: int, level: int | None = None) -> Ciphertexts:
+    def power(self, degree: int, level: int | None = None) -> Ciphertexts:
         level = self._level(degree) if level is None else level
         if (key := (degree, level)) not in self._known:
             is_lower = level < self._level(degree)
-            self._known[key] = self._evaluator.lower(self._power(degree), level) if is_lower else self._make(degree)
+            self._known[key] = self._evaluator.lower(self.power(degree), level) if is_lower else self._make(degree)
         return self._known[key]
 
     def _make(self, degree: int) -> Ciphertexts:
@@ -154,6 +182,6 @@ class _Powers:
         larger = 1 << (degree - 1).bit_length() - 1
         smaller = degree - larger
         if larger == smaller:
-            return doubled_angle(evaluator, self._power(larger))
-        product = evaluator.multiply([(self._power(larger), self._power(smaller, level + 1))])
-        return evaluator.weighted_sum([(product, 2.0), (self._power(larger - smaller), -1.0)], level)
+            return doubled_angle(evaluator, self.power(larger))
+        product = evaluator.multiply([(self.power(larger), self.power(smaller, level + 1))])
+        return evaluator.weighted_sum([(product, 2.0), (self.power(larger - smaller), -1.0)], level)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,8 +15,9 @@ from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.constants import Constants, EncryptedWeights
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.registry import backend_type
-from hemm_torch.core import RECALIBRATE, Floats, HemmError, Interval
+from hemm_torch.core import Floats, HemmError, Interval, OutOfRange
 from hemm_torch.ir.cipher import Context, Operation, Program
+from hemm_torch.ir.evidence import EvidenceSum
 from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.model.admission import is_as_encrypted
 from hemm_torch.model.arrangement import common_batch
@@ -26,7 +27,8 @@ from hemm_torch.model.signature import Key, as_tensor, describe
 from hemm_torch.model.spec import Origin, Spec, require_whole
 from hemm_torch.runtime.emulator import emulate
 from hemm_torch.runtime.executor import execute
-from hemm_torch.tensor import EncryptedTensor, View, decrypted_as
+from hemm_torch.tensor import EncryptedTensor, Rows, View, decrypted_as, with_nan
+from hemm_torch.tensor.ciphertext_store import CiphertextStore, Evidence
 from hemm_torch.tensor.matrix_store import rows_view
 
 
@@ -55,7 +57,9 @@ class Compiled:
         interface, (evaluator, packing) = self.interface, self.keys_and_packing(values)
         tensors = self.plain_tensors(values) | {key: values[key] for key in interface.encrypted}
         batch, program = common_batch(interface.arrangements, tensors), self.programs[packing]
-        plain = zip(self._plain_rows(tensors, batch), program.inputs[len(interface.encrypted) :], strict=True)
+        plain_rows, errors = self.plain_rows(tensors, batch)
+        self.require_in_range(errors)
+        plain = zip(plain_rows, program.inputs[len(interface.encrypted) :], strict=True)
         inputs = [values[key].store.ciphertexts for key in interface.encrypted] + [x / v.type.unit for x, v in plain]
         ends = {operation.step: operation for operation in program.operations}
 
@@ -66,22 +70,35 @@ class Compiled:
             if progress and ends[operation.step] is operation:
                 progress(self.plan.schedules[packing].steps[operation.step])
 
-        context = replace(self.context(evaluator, packing), rows=interface.lead.rows_for(batch), remote=remote)
-        results, outputs = execute(program, context, inputs, observer), []
+        rows, outputs = interface.lead.rows_for(batch), []
+        total = EvidenceSum(program.checked_layers, rows)
+        context = replace(self.context(evaluator, packing), rows=rows, remote=remote, evidence=total)
+        results = execute(program, context, inputs, observer)
+        evidence = (_stored(total, program, evaluator),) if total.layers else ()
         for output, x, (_, own), bound in zip(interface.outputs, results, program.outputs, program.bounds, strict=True):
-            view = rows_view(evaluator, x, own.layout, context.rows, own.unit, bound)
+            view = rows_view(evaluator, x, own.layout, rows, own.unit, bound, evidence=evidence)
             outputs.append(EncryptedTensor(view.rearranged(partial(output.shaped, batch=batch)), output.dtype))
         return interface.assemble(outputs)
 
-    def emulate(self, values: Mapping[Key, Any], *, noisy: bool) -> Any:
+    def emulate(self, values: Mapping[Key, Any], *, noisy: bool, out_of_range: str = "raise") -> Any:
         """Runs a call on plain tensors, through the polynomials and perhaps the predicted noise."""
-        interface, inputs, program, noise = self.interface, self.plain_inputs(values), self.programs[0], None
+        interface, (inputs, errors), program, noise = self.interface, self.plain_inputs(values), self.programs[0], None
         if noisy and program.parameters.scheme == "ckks":
             traits = backend_type(self.spec.backend).traits
             noise = Noise(program.parameters, traits, np.random.default_rng(), program.encrypts_weights)
-        batch = len(inputs[0]) // interface.lead.rows_for(1)
-        results = zip(interface.outputs, emulate(program, inputs, noise, checks_ranges=True), strict=True)
-        return interface.assemble([decrypted_as(x.shaped(torch.from_numpy(y), batch), x.dtype) for x, y in results])
+        results, items = emulate(program, inputs, noise, errors), np.arange(len(inputs[0])) // self.spec.rows_per_item
+        if out_of_range == "raise":
+            self.require_in_range(errors)
+        outputs, error = [], errors and OutOfRange.merged(errors, self.spec.rows_per_item)
+        for output, rows in zip(interface.outputs, results, strict=True):
+            y = decrypted_as(torch.from_numpy(rows), output.dtype)
+            y = with_nan(y, torch.from_numpy(np.isin(items, error.rows))[:, None], error) if error else y
+            outputs.append(output.shaped(y, items[-1] + 1).contiguous())
+        return interface.assemble(outputs)
+
+    def require_in_range(self, errors: Sequence[OutOfRange]) -> None:
+        if errors:
+            raise OutOfRange.merged(errors, self.spec.rows_per_item)
 
     def with_encrypted_weights(self, evaluator: Evaluator) -> Compiled:
         """Runs each program once, which encrypts the weights that it meets, and returns the model without them."""
@@ -107,13 +124,14 @@ class Compiled:
             raise HemmError("The inputs lie in different packings. Encrypt them in one call of client.encrypt.")
         return first.evaluator, packings.pop()
 
-    def plain_inputs(self, values: Mapping[Key, Any]) -> list[Floats]:
-        """Returns the inputs of the programs for a call in the clear, each as `(rows, features)`."""
+    def plain_inputs(self, values: Mapping[Key, Any]) -> tuple[list[Floats], list[OutOfRange]]:
+        """Returns the `(rows, features)` inputs of the programs for a call in the clear, and the rows out of range."""
         if self.encrypted_weights:
             raise HemmError("This model's weights are encrypted, so it runs only on encrypted inputs. Encrypt them.")
         tensors = self.plain_tensors(values) | {key: as_tensor(values[key], describe(key)) for key in self.spec.inputs}
         batch = common_batch(self.interface.arrangements, tensors)
-        return [self.spec.rows(key, tensors[key]) for key in self.spec.inputs] + self._plain_rows(tensors, batch)
+        (rows, errors), (plain_rows, plain_errors) = self.spec.rows(tensors), self.plain_rows(tensors, batch)
+        return [*rows.values(), *plain_rows], errors + plain_errors
 
     def plain_tensors(self, values: Mapping[Key, Any]) -> dict[Key, torch.Tensor]:
         """Returns the plain inputs of a call, in the dtypes of the example."""
@@ -125,13 +143,14 @@ class Compiled:
                 )
         return {key: tensors[key].to(dtype) for key, dtype in self.plain_dtypes.items()}
 
-    def _plain_rows(self, tensors: Mapping[Key, torch.Tensor], batch: int) -> list[Floats]:
-        results, scheme = self.interface.plain_program.replay(tensors, batch), self.spec.parameters.scheme
+    def plain_rows(self, tensors: Mapping[Key, torch.Tensor], batch: int) -> tuple[list[Floats], list[OutOfRange]]:
+        """Returns what the model computes from its plain inputs, and the rows of that which are out of range."""
+        results, scheme, errors = self.interface.plain_program.replay(tensors, batch), self.spec.parameters.scheme, []
         for rows, allowed in zip(results, self.plain_ranges, strict=True):
-            allowed.require("What the model computes from its plain inputs", rows, RECALIBRATE)
+            errors += allowed.violations("What the model computes from its plain inputs", rows)
             if scheme != "ckks" and not self.plan.quantization:
                 require_whole("What the model computes from its plain inputs", rows, scheme)
-        return results
+        return results, errors
 
     def _origin(self, key: Key, value: Any) -> Origin:
         if not isinstance(value, EncryptedTensor):
@@ -150,3 +169,8 @@ class Compiled:
                 "the model's spec. Encrypt it again with hemm.Client(model.spec)."
             )
         return origin
+
+
+def _stored(total: EvidenceSum, program: Program, evaluator: Evaluator) -> Evidence:
+    rows = Rows(total.rows, program.inputs[0].type.tiling.lanes)
+    return Evidence(CiphertextStore(evaluator, total.total, rows, 1, 1.0, program.evidence_limit), total.layers)

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from hemm_torch.core import HemmError, observed
+from hemm_torch.backends.simulate import Simulator
+from hemm_torch.core import HemmError, observed, require_choice
+from hemm_torch.model.admission import keys_serve
 from hemm_torch.model.compiled import Compiled
 from hemm_torch.model.plan import Plan, Step
 from hemm_torch.model.signature import Key
@@ -47,9 +49,13 @@ class EncryptedModel(nn.Module):
             return self._compiled.run(values, progress)
         return self._compiled.emulate(values, noisy=False)
 
-    def emulate(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs plain tensors through the plan's approximations and predicted noise."""
-        return self._compiled.emulate(self._bind(args, kwargs), noisy=True)
+    def emulate(self, *args: Any, out_of_range: str = "raise", **kwargs: Any) -> Any:
+        """Runs plain tensors through the plan's approximations and predicted noise.
+
+        Rows that leave a range raise `OutOfRange`, or come back as nan with `out_of_range="nan"`.
+        """
+        require_choice("out_of_range", out_of_range, ("raise", "nan"))
+        return self._compiled.emulate(self._bind(args, kwargs), noisy=True, out_of_range=out_of_range)
 
     def encrypt_weights(self, public_keys: Any) -> "EncryptedModel":
         """Returns a model for that client alone, which holds its weights and other constants only as ciphertexts."""
@@ -60,7 +66,13 @@ class EncryptedModel(nn.Module):
         fingerprint = getattr(getattr(public_keys, "spec", None), "fingerprint", None)
         if fingerprint != self.spec.fingerprint or not hasattr(public_keys, "evaluator"):
             raise HemmError("These are not public keys for this model. Pass hemm.Client(model.spec).public_keys.")
-        return EncryptedModel(None, compiled.with_encrypted_weights(public_keys.evaluator))
+        # A fingerprint is only a claim of whoever made the keys.
+        evaluator = public_keys.evaluator
+        if not keys_serve(evaluator, self.spec) or evaluator.backend.name == Simulator.name != self.spec.backend:
+            raise HemmError(
+                "These keys would not protect the weights as the model's spec does. Make them from that spec."
+            )
+        return EncryptedModel(None, compiled.with_encrypted_weights(evaluator))
 
     def _require_unchanged(self) -> None:
         if self._planned_weights != self._checksums():

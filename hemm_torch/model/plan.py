@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from hemm_torch.backends.additive.parameters import AdditiveParameters
 from hemm_torch.core import BootstrapParameters, Counts, Interval, Parameters, duration, size, table
+from hemm_torch.ir.cipher import Checked, Program
 
 COUNT_COLUMNS = {"rot": "rotations", "mul": "multiplications", "plain mul": "plain_multiplications"}
+_STATUSES = ("unchecked", "checked", "proved", "calibrated")
 _MOST_LINES = 14
 _LONGEST_NAME = 36
 
@@ -32,10 +35,20 @@ class Step:
     range: Interval
     """The range of its input for a polynomial, and that of its result otherwise."""
     proved: bool
+    """Whether that range holds for every row that the client accepts and no earlier check flags."""
     variant: str = ""
     """Under an additive scheme, the rounds or levels that its algorithm takes."""
     operations: int = 0
     """Under an additive scheme, its additions and doublings, those within scalar multiplications included."""
+    checked: bool | None = None
+    """Whether a row that leaves its range is flagged. It is `None` for a step that is right on any values."""
+
+    @property
+    def status(self) -> str:
+        """Whether its range is "proved", "checked" or "unchecked"; or just "calibrated", if nothing rests on it."""
+        if self.checked is None and not self.proved:
+            return "calibrated"
+        return "proved" if self.proved else "checked" if self.checked else "unchecked"
 
     @property
     def bootstraps(self) -> bool:
@@ -55,7 +68,7 @@ class Step:
     def cells(self) -> list[str]:
         shape = ("{} → {}" if len(self.shape) == 2 else "{} × ({}, {}, {})").format(*self.shape)
         counts = [f"{count:,}" for count in (*(self.counts[x] for x in COUNT_COLUMNS.values()), self.operations)]
-        figures = duration(self.seconds), f"{self.range} {'proved' if self.proved else 'calibrated'}"
+        figures = duration(self.seconds), f"{self.range} {self.status}"
         return [self.label, shape, self.method, self.layout, "{} → {}".format(*self.levels), *counts, *figures]
 
 
@@ -85,7 +98,7 @@ class Schedule:
             algorithms = ", ".join(dict.fromkeys(step.algorithm for step in steps if step.algorithm))
             sums = np.sum([(x.bootstraps, x.counts.rotations, x.operations) for x in steps], axis=0)
             figures = (f"{x:,}" if x else "-" for x in (max(step.degree or 0 for step in steps), *sums))
-            ranges = "proved" if all(step.proved for step in steps) else "calibrated"
+            ranges = min((step.status for step in steps), key=_STATUSES.index)
             time = duration(sum(step.seconds for step in steps))
             rows.append([name, str(len(steps)), algorithms or "-", *figures, time, ranges])
         return f"{self.heading}\n{_table(rows, rows[0][3:7])}\nPredicted: {self.totals}"
@@ -122,6 +135,18 @@ class Plan:
     def steps(self) -> list[Step]:
         """The steps for the first of `batch_sizes`."""
         return self.schedules[0].steps
+
+    def with_checks_of(self, programs: Sequence[Program]) -> "Plan":
+        """Returns the plan whose steps say whether these programs check them. `decrypt` checks every output."""
+
+        def marked(schedule: Schedule, program: Program) -> Schedule:
+            checked = {x.step: True for x in program.operations if x.result in program.outputs}
+            checked |= {x.step: False for x in program.operations if x.valid_range}
+            checked |= {x.step: True for x in program.operations if isinstance(x, Checked) and x.check}
+            return replace(schedule, steps=[replace(x, checked=checked.get(n)) for n, x in enumerate(schedule.steps)])
+
+        # A program in coefficients serves several schedules.
+        return replace(self, schedules=list(map(marked, self.schedules, cycle(programs))))
 
     def details(self) -> str:
         """Returns every step of every packing, with its shape, layout, levels, counts and range."""

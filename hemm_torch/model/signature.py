@@ -25,14 +25,18 @@ def plain(tensor: Any) -> Plain:
     return Plain(tensor)
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     """A tuple of tensors, such as rotary positions' `(cos, sin)`, counts as their stack."""
     return all(isinstance(x, Plain) for x in (value if isinstance(value, tuple) and value else [value]))
 
 
+def without_marks(value: Any) -> Any:
+    return tree_map_only(Plain, lambda x: x.tensor, value)
+
+
 def as_tensor(value: Any, what: str, *, plain: bool = False) -> torch.Tensor:
     """Turns a tensor, an array or lists into a dense tensor of finite reals on the CPU. `plain` admits -inf."""
-    value = tree_map_only(Plain, lambda x: x.tensor, value) if _is_plain(value) else value
+    value = without_marks(value) if is_plain(value) else value
     try:
         tensor = (
             value.detach().cpu().to_dense() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
@@ -77,7 +81,7 @@ class Signature:
         elif isinstance(example, tuple | list):
             kind, values = "tuple", dict(enumerate(example))
         fixed = {key: value for key, value in values.items() if isinstance(value, bool | int | float | str | None)}
-        plain = tuple(key for key, value in values.items() if _is_plain(value))
+        plain = tuple(key for key, value in values.items() if is_plain(value))
         encrypted = tuple(key for key in values if key not in fixed and key not in plain)
         if not encrypted:
             raise HemmError("The example holds no tensor to encrypt. Give a tensor, a tuple of them, or a dict.")

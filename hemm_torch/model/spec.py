@@ -1,13 +1,15 @@
 """All that a client needs to make keys and encrypt. It holds no weights."""
 
 import hashlib
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from hemm_torch.backends.protocol import KeyRequest
-from hemm_torch.core import RECALIBRATE, Floats, HemmError, Interval, Parameters
+from hemm_torch.core import Floats, HemmError, Interval, OutOfRange, Parameters
 from hemm_torch.core.decided import decided
 from hemm_torch.ir.cipher import Layout
 from hemm_torch.model.arrangement import Arrangement, float_rows
@@ -25,6 +27,10 @@ class InputSpec:
     """What each feature is divided by first, if they differ widely. `allowed` and `unit` apply after that."""
     quantized: bool = False
     """Whether it is rounded to whole units."""
+
+    def tensor(self, rows: Floats) -> torch.Tensor:
+        """Returns the input whose `(rows, features)`, divided by the sizes, are these."""
+        return self.arrangement.from_rows(torch.from_numpy(rows * np.array(self.sizes or 1.0)))
 
 
 @dataclass(frozen=True)
@@ -61,14 +67,26 @@ class Spec:
         layouts = [layout.fingerprint for packing in self.packings for layout in packing.layouts.values()]
         return hashlib.sha256(repr((self, self.keys, self.packings, sizes, layouts)).encode()).hexdigest()
 
-    def rows(self, key: Key, tensor: torch.Tensor) -> Floats:
-        """Returns the `(rows, features)` of an input, checked and divided by their sizes."""
-        wanted = self.inputs[key]
-        rows, sizes = float_rows(wanted.arrangement, tensor), np.array(wanted.sizes or 1.0)
-        wanted.allowed.require(describe(key), rows, RECALIBRATE, sizes)
-        if self.parameters.scheme != "ckks" and not wanted.quantized:
-            require_whole(describe(key), rows, self.parameters.scheme)
-        return rows / sizes if wanted.sizes else rows
+    @property
+    def rows_per_item(self) -> int:
+        """How many rows each item of a batch has: more than one if the model treats its tokens alike."""
+        return next((wanted.arrangement.rows_for(1) for wanted in self.inputs.values()), 1)
+
+    def rows(self, tensors: Mapping[Key, torch.Tensor]) -> tuple[dict[Key, Floats], list[OutOfRange]]:
+        """Returns each input as `(rows, features)`, clamped to its range and divided by its sizes.
+
+        It also returns an error for each input that had to be clamped, with the rows concerned.
+        """
+        found, errors = {}, []
+        for key, wanted in self.inputs.items():
+            rows, sizes = float_rows(wanted.arrangement, tensors[key]), np.array(wanted.sizes or 1.0)
+            errors += (own := wanted.allowed.violations(describe(key), rows, sizes))
+            rows, (low, high) = rows / sizes if wanted.sizes else rows, wanted.allowed
+            if self.parameters.scheme != "ckks" and not wanted.quantized:
+                require_whole(describe(key), rows, self.parameters.scheme)
+                low, high = math.ceil(low), math.floor(high)
+            found[key] = rows.clip(low, high) if own else rows
+        return found, errors
 
     def packing_for(self, rows: int) -> int:
         """Returns the position of the packing that is fastest for this many rows."""

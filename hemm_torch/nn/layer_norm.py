@@ -99,12 +99,18 @@ def layer_norm(x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: float,
     dims = _dims(x, shape)
     mean = spread(x.mean(dims, keepdim=True), x)
     variance = spread(x.square().mean(dims, keepdim=True), x) - mean.square()
-    return _scaled(x - mean, apply(root, variance + eps), weight, bias)
+    return _scaled(x - mean, _factor(root, variance, eps, dims), weight, bias)
 
 
 def rms_norm(x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: float | None, root: Activation) -> Any:
-    mean_square = spread(x.square().mean(_dims(x, shape), keepdim=True), x)
-    return _scaled(x, apply(root, mean_square + (torch.finfo(x.dtype).eps if eps is None else eps)), weight, bias)
+    dims = _dims(x, shape)
+    mean_square = spread(x.square().mean(dims, keepdim=True), x)
+    eps = torch.finfo(x.dtype).eps if eps is None else eps
+    return _scaled(x, _factor(root, mean_square, eps, dims), weight, bias)
+
+
+def _factor(root: Activation, variance: Any, eps: float, dims: tuple[int, ...]) -> Any:
+    return apply(replace(root, least=eps, copies=variance.shape[dims[0] :].numel()), variance + eps)
 
 
 def _dims(x: Any, shape: Sequence[int]) -> tuple[int, ...]:

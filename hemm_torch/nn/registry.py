@@ -67,6 +67,26 @@ def swapped_copy(network: nn.Module) -> nn.Module:
     return swap(copied(network))
 
 
+def unswapped_copy(swapped: nn.Module, original: nn.Module) -> nn.Module:
+    """Returns a copy of `swapped`, on the same parameters, whose layers have the classes of `original` again.
+
+    A replacement that the user has registered stays, since it is meant to compute something else.
+    """
+    network, types = copied(swapped, shares_parameters=True), {name: type(x) for name, x in original.named_modules()}
+    for name, layer in network.named_modules():
+        if isinstance(layer, EncLayer) and _REPLACEMENTS.get(types.get(name, nn.Module)) == type(layer)._adopt:
+            layer.__class__ = types[name]
+    return without_nested_tensors(network)
+
+
+def without_nested_tensors(network: nn.Module) -> nn.Module:
+    """Keeps PyTorch's encoder from making nested tensors of a padding mask, which zero the padded positions."""
+    for module in network.modules():
+        if isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False
+    return network
+
+
 def copied(network: nn.Module, *, shares_parameters: bool = False) -> nn.Module:
     # Pruning and weight norm keep a computed weight, which cannot be copied with its history.
     attributes = (value for module in network.modules() for value in vars(module).values())

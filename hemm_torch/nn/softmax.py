@@ -1,16 +1,19 @@
 """Softmax, with or without a mask."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from hemm_torch.approx.activation import Activation
 from hemm_torch.approx.softmax import Range, Stages, stages_for
-from hemm_torch.core import HemmError, UnsupportedError
+from hemm_torch.core import HemmError, Matrix, UnsupportedError
 from hemm_torch.ir.masked_softmax import Mask, exact_softmax, masked
+from hemm_torch.ir.weights import Sparse
 from hemm_torch.nn.activation import Approximated, apply
 from hemm_torch.tensor import Operand, implements, view
 from hemm_torch.tensor.masks import unmasked
@@ -64,14 +67,24 @@ def masked_softmax(scores: Any, dim: int, keep: Any = None) -> Any:
 def softmax_in_stages(scores: Any, mask: Mask, stages: Stages) -> Any:
     """Approximates softmax along the last dimension with these polynomials, on encrypted and plain tensors alike."""
     exponential, *crude, last = stages
-    weights = masked(apply(exponential, scores), mask.keep, mask.fallback)
+    weights = masked(apply(exponential, _centred(scores) if exponential.centred else scores), mask.keep, mask.fallback)
     for reciprocal in crude:
         weights = (weights * _inverse_sum(weights, reciprocal)).square()
     return masked(weights, mask.shown) * _inverse_sum(weights, last)
 
 
+def _centred(scores: Any) -> Any:
+    if not isinstance(scores, Operand):
+        return scores - scores.mean(-1, keepdim=True)
+    # As one light map, it folds into the layer that gives the scores.
+    length = scores.shape[-1]
+    weights = Sparse(Matrix.from_dense(np.eye(length) - 1 / length), "centre")
+    return scores.derived(scores.contents.transform(weights, 1, (length,)))
+
+
 def _inverse_sum(weights: Any, reciprocal: Activation) -> Any:
-    return apply(reciprocal, spread(weights.sum(-1, keepdim=True), weights))
+    sums = spread(weights.sum(-1, keepdim=True), weights)
+    return apply(replace(reciprocal, copies=sums.shape[-1]), sums)
 
 
 def _dispatch(scores: Any, dim: int, keep: Any, given: Range | Stages | None) -> Any:

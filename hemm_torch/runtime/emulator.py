@@ -1,32 +1,49 @@
 """Runs a program on plain numbers, with or without its predicted noise."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 import numpy as np
 
-from hemm_torch.core import Floats
+from hemm_torch.core import Floats, OutOfRange
 from hemm_torch.core.noise import public_encryption
 from hemm_torch.ir.cipher import Operation, Program
 from hemm_torch.ir.stand_ins import Noise
+from hemm_torch.kernels.bootstrap.method import BootstrapStep
 
 _VALUES_AT_ONCE = 2**19
 
 
 def emulate(
-    program: Program, inputs: Sequence[Floats], noise: Noise | None = None, *, checks_ranges: bool = False
+    program: Program, inputs: Sequence[Floats], noise: Noise | None = None, errors: list[OutOfRange] | None = None
 ) -> list[Floats]:
-    """Returns each output as `(rows, features)` real numbers, given the inputs in that form."""
+    """Returns each output as `(rows, features)` real numbers, given the inputs in that form.
+
+    If `errors` is given, the rows that leave an operation's range are added to it, in the order of the operations.
+    """
 
     def compute(operation: Operation, values: Sequence[Floats]) -> Floats:
-        if checks_ranges:
-            operation.require_range(values)
+        if errors is not None and (own := violations(operation, values)):
+            error = OutOfRange(own[0].cause, np.add(own[0].rows, start), operation.name)
+            found.append((operation.result.number, error))
         return operation.noisy(noise, values) if noise else operation.evaluate(values)
 
+    found: list[tuple[int, OutOfRange]] = []
     size, runs = max(1, _VALUES_AT_ONCE // max(x.type.layout.features for x in program.values)), []
     for start in range(0, len(inputs[0]), size):
         values = evaluate(program, [rows[start : start + size] for rows in inputs], compute, noise)
         runs.append([values[x.number] * x.type.unit for x in program.outputs])
+    if errors is not None:
+        errors += (error for _, error in sorted(found, key=itemgetter(0)))
     return [np.concatenate(parts) for parts in zip(*runs, strict=True)]
+
+
+def violations(operation: Operation, values: Sequence[Floats]) -> list[OutOfRange]:
+    """Returns an error for the rows whose source lies outside the range that the operation is valid on, or none."""
+    if (valid := operation.valid_range) is None:
+        return []
+    what = f"The {'result' if isinstance(operation, BootstrapStep) else 'input'} of {operation.name}"
+    return valid.violations(what, values[0] * operation.sources[0].type.unit)
 
 
 def evaluate(

@@ -31,16 +31,17 @@ def execute(
     size = first.lanes * max(1, _BYTES_IN_A_PASS // block_bytes) if block_bytes and isinstance(first, Tiling) else rows
     passes = []
     for start in range(0, rows, size):
-        own = replace(context, rows=min(size, rows - start))
-        parts = [_part(own, value.type, x, start) for value, x in zip(program.inputs, inputs, strict=True)]
+        own = replace(context, rows=min(size, rows - start), first_row=start)
+        parts = [_part(own, value.type, x) for value, x in zip(program.inputs, inputs, strict=True)]
         passes.append(_run(program, own, parts, observer))
     return [Ciphertexts.join(parts) for parts in zip(*passes, strict=True)]
 
 
-def _part(context: Context, own: Type, x: Data, start: int) -> Data:
-    """Returns the `context.rows` rows of an input from `start` on, which begins a block."""
+def _part(context: Context, own: Type, x: Data) -> Data:
+    """Returns the rows of an input that this pass takes. The first of them begins a block."""
     if not isinstance(tiling := own.layout, Tiling):
         return x
+    start = context.first_row
     first, count = start // tiling.lanes, tiling.blocks(context.rows)
     if isinstance(x, Ciphertexts):
         return Ciphertexts(x.items[first * tiling.tiles : (first + count) * tiling.tiles], x.level)

@@ -2,7 +2,7 @@
 
 # Importing these registers their functions.
 from hemm_torch.tensor import arithmetic, einsum, products, statistics, views
-from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as, encrypted_in
+from hemm_torch.tensor.encrypted import EncryptedTensor, decrypted_as, encrypted_in, with_nan
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.products import matmul
 from hemm_torch.tensor.store import Call, Matrices, Rows, Store, Variable, forced_algorithm

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
 from hemm_torch.core import Floats, HemmError, Indices
 from hemm_torch.ir.cipher import Context
+from hemm_torch.ir.evidence import CheckedLayer
 from hemm_torch.ir.weights import Weights
 from hemm_torch.kernels.cost import CostModel
 from hemm_torch.kernels.matmul.choice import layer_call
@@ -29,6 +30,15 @@ from hemm_torch.tensor.view import to_floats
 
 def fresh_rows(number: int, slots: int) -> Rows:
     return Rows(number, min(power_of_two_above(number), slots))
+
+
+class Evidence(NamedTuple):
+    """The evidence of range of one call. Its store has one ciphertext for each block, and the limit as its bound."""
+
+    store: CiphertextStore
+    layers: tuple[CheckedLayer, ...]
+    by_row: bool = True
+    """Whether the values still lie in the rows of that call. If not, one row out of range spoils them all."""
 
 
 @dataclass(eq=False, repr=False)
@@ -49,6 +59,8 @@ class CiphertextStore(Store):
     """Whether the features that no view shows are the leftovers of a product, which no bound covers."""
     block: tuple[int, int] | None = None
     """The block sizes of the product that gave this layout."""
+    evidence: tuple[Evidence, ...] = ()
+    """That of each model call which these values come from."""
 
     @property
     def tiling(self) -> Tiling:
@@ -81,8 +93,10 @@ class CiphertextStore(Store):
         target = Tiling(self.tiling.slots, rows.lanes, whole.shape[0] // rows.number)
         placed = across_rows(whole, self.tiling, target)
         result = LinearTransform.plan(*placed).run(Context(self.evaluator), self.ciphertexts, lambda: placed[0])
-        bound = self.bound * _gain(weights)
-        return self._result(result, bound, features=target.features, rows=rows, junk=False, block=None)
+        bound, evidence = self.bound * _gain(weights), _evidence_of([self], by_row=False)
+        return self._result(
+            result, bound, features=target.features, rows=rows, junk=False, block=None, evidence=evidence
+        )
 
     def weighted_sum(self, terms: Sequence[tuple[CiphertextStore, float]], bias: Floats) -> Store:
         self._require_usable([store for store, _ in terms])
@@ -91,14 +105,16 @@ class CiphertextStore(Store):
         total = self.evaluator.weighted_sum([(x.ciphertexts, factor) for x, factor in scaled], level)
         bound = sum(x.bound * abs(factor) for x, factor in scaled) + float(abs(bias).max()) / self.unit
         total = self.tiling.add_constant(self.evaluator, total, bias / self.unit, Constants())
-        return self._result(total, bound, junk=any(store.junk for store, _ in terms))
+        stores = [store for store, _ in terms]
+        return self._result(total, bound, junk=any(store.junk for store in stores), evidence=_evidence_of(stores))
 
     def sum_of_products(self, pairs: Sequence[tuple[CiphertextStore, CiphertextStore]]) -> Store:
-        self._require_usable([store for pair in pairs for store in pair])
+        self._require_usable(stores := [store for pair in pairs for store in pair])
         total = self.evaluator.multiply([(x.ciphertexts, y.ciphertexts) for x, y in pairs])
         # All pairs are parts of the same two tensors, and so have the same units.
         bound, junk = sum(x.bound * y.bound for x, y in pairs), any(x.junk or y.junk for x, y in pairs)
-        return self._result(total, bound, unit=pairs[0][0].unit * pairs[0][1].unit, junk=junk)
+        unit = pairs[0][0].unit * pairs[0][1].unit
+        return self._result(total, bound, unit=unit, junk=junk, evidence=_evidence_of(stores))
 
     def matmul(self, left: Matrices, right: Matrices) -> tuple[Store, Indices]:
         factors, bound, unit = [], float(left.elements.shape[-1]), 1.0
@@ -114,6 +130,8 @@ class CiphertextStore(Store):
                 bound *= float(np.abs(values).max())
         product, tiling, block = multiply_now(self.evaluator, factors, forced_algorithm.get())
         changes = {"rows": Rows(1, 1), "features": tiling.size, "unit": unit, "junk": tiling.junk, "block": block}
+        stores = [source for source, _ in (left, right) if isinstance(source, CiphertextStore)]
+        changes["evidence"] = _evidence_of(stores, by_row=False)
         return self._result(product, bound, **changes), tiling.places.reshape(*left.elements.shape[:2], -1)
 
     def _as_factor(self, index: Indices) -> EagerFactor:
@@ -163,6 +181,10 @@ class CiphertextStore(Store):
                 "the model, or apply it after decrypting."
             )
         return replace(self, ciphertexts=ciphertexts, bound=max(bound, 1.0), **changes)
+
+
+def _evidence_of(stores: Sequence[CiphertextStore], *, by_row: bool = True) -> tuple[Evidence, ...]:
+    return tuple(dict.fromkeys(x._replace(by_row=by_row and x.by_row) for store in stores for x in store.evidence))
 
 
 def _gain(weights: Weights) -> float:

@@ -5,6 +5,7 @@ from typing import Any, cast
 import torch
 from torch.utils._pytree import tree_leaves
 
+from hemm_torch.core import OutOfRange
 from hemm_torch.tensor.ciphertext_store import CiphertextStore
 from hemm_torch.tensor.operand import Operand
 from hemm_torch.tensor.view import View
@@ -12,6 +13,13 @@ from hemm_torch.tensor.view import View
 
 def decrypted_as(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return (values if dtype.is_floating_point else values.round()).to(dtype).contiguous()
+
+
+def with_nan(values: torch.Tensor, flagged: torch.Tensor, error: OutOfRange) -> torch.Tensor:
+    """Returns `values` with nan where they are `flagged`. Whole numbers have no nan, so for those it raises."""
+    if not values.is_floating_point():
+        raise OutOfRange(f"{error.cause} A result of {values.dtype} cannot hold nan.", error.rows, error.layer)
+    return values.masked_fill(flagged, torch.nan)
 
 
 class EncryptedTensor(Operand):
@@ -40,16 +48,22 @@ class EncryptedTensor(Operand):
 
     @property
     def ciphertext_count(self) -> int:
-        return len(self.store.ciphertexts.items)
+        """The number of its ciphertexts, of which the last hold any evidence of range."""
+        return len(self._items)
 
     def ciphertext_bytes(self, position: int) -> bytes:
         """Returns the ciphertext at `position` in serialized form, which is what a server sees."""
-        return self.store.evaluator.backend.write_ciphertexts([self.store.ciphertexts.items[position]])[0]
+        return self.store.evaluator.backend.write_ciphertexts([self._items[position]])[0]
 
     @property
     def nbytes(self) -> int:
         """The size of the serialized ciphertexts, without the keys."""
-        return sum(len(self.ciphertext_bytes(position)) for position in range(self.ciphertext_count))
+        return sum(len(self.store.evaluator.backend.write_ciphertexts([item])[0]) for item in self._items)
+
+    @property
+    def _items(self) -> list[Any]:
+        stores = self.store, *(evidence.store for evidence in self.store.evidence)
+        return [item for store in stores for item in store.ciphertexts.items]
 
     def __repr__(self) -> str:
         return (

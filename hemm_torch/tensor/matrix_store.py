@@ -13,7 +13,7 @@ from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.core import Floats, HemmError
 from hemm_torch.ir.cipher import Layout
 from hemm_torch.layouts.coefficients import CoefficientLayout, Stack
-from hemm_torch.tensor.ciphertext_store import CiphertextStore
+from hemm_torch.tensor.ciphertext_store import CiphertextStore, Evidence
 from hemm_torch.tensor.store import Rows
 from hemm_torch.tensor.view import View
 
@@ -43,7 +43,14 @@ class MatrixStore(CiphertextStore):
 
 
 def rows_view(
-    evaluator: Evaluator, x: Ciphertexts, layout: Layout, rows: int, unit: float, bound: float, sizes: Any = None
+    evaluator: Evaluator,
+    x: Ciphertexts,
+    layout: Layout,
+    rows: int,
+    unit: float,
+    bound: float,
+    sizes: Any = None,
+    evidence: tuple[Evidence, ...] = (),
 ) -> View:
     """Returns the `(rows, features)` tensor that lies in `x` in this layout, with real values of up to `bound`.
 
@@ -57,6 +64,14 @@ def rows_view(
         return View(matrices, torch.arange(rows * layout.features).reshape(rows, -1))
     sizes = sizes if sizes is None or layout.sources is None else sizes[layout.sources]
     store = CiphertextStore(
-        evaluator, x, Rows(rows, layout.lanes), layout.size, unit, bound, sizes=sizes, junk=layout.junk
+        evaluator,
+        x,
+        Rows(rows, layout.lanes),
+        layout.size,
+        unit,
+        bound,
+        sizes=sizes,
+        junk=layout.junk,
+        evidence=evidence,
     )
     return View(store, torch.arange(rows)[:, None] * layout.size + torch.from_numpy(layout.places))

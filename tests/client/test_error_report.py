@@ -28,9 +28,11 @@ def test_rows_agree_with_the_layers_themselves(converted):
     assert [layer.name for layer in report.layers] == list("01234")
     assert [line.split()[0] for line in str(report).splitlines()] == ["layer", *"01234"]
     for end, layer in enumerate(report.layers, 1):
-        expected = net[:end](x[:20])
+        expected, approximated = net[:end](x[:20]), model.network[:end](x[:20])
+        if layer.name == "3":  # the softmax has folded the centring of its scores into it
+            expected, approximated = (y - y.mean(-1, keepdim=True) for y in (expected, approximated))
         assert layer.largest == pytest.approx(expected.abs().max().item())
-        assert layer.approximation == pytest.approx(relative(model.network[:end](x[:20]), expected), 0.06, 1e-12)
+        assert layer.approximation == pytest.approx(relative(approximated, expected), 0.06, 1e-12)
         assert 0 < layer.noise < 2**-10
         assert abs(layer.total - layer.approximation) <= layer.noise + 0.1 * layer.total
         assert layer.in_range

@@ -12,6 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import hemm_torch as hemm
+from hemm_torch.client.hybrid.server import LayerSpec, ServerModel
+from hemm_torch.deploy.files import from_bytes, to_bytes
 from tests.support import assert_matches, general_client
 
 hybrid = partial(hemm.hybrid, security=None)
@@ -240,3 +242,68 @@ def test_a_model_that_reads_the_weights_is_refused(forward, message):
 def test_a_cache_cannot_go_to_the_server():
     with pytest.raises(hemm.HemmError, match=r"h.0.attn: .*Cache.* Name the layers inside"):
         hybrid(gpt2(), torch.randint(50, (1, 3)), layers=["*.0.attn"])
+
+
+class Adapted(nn.Linear):
+    """A layer with an adapter that can be turned off, as LoRA has."""
+
+    def __init__(self):
+        super().__init__(4, 4)
+        self.adapter, self.enabled = nn.Linear(4, 4), True
+
+    def forward(self, x):
+        return super().forward(x) + self.enabled * self.adapter(x)
+
+
+def adapted():
+    return nn.Sequential(nn.Linear(4, 4), Adapted()).eval()
+
+
+def turn_adapters(net, *, on):
+    for module in net.modules():
+        if isinstance(module, Adapted):
+            module.enabled = on
+
+
+def test_a_layer_that_has_changed_since_is_refused():
+    net, x = adapted(), torch.rand(3, 4)
+    model = hybrid(net, x, layers="1")
+    turn_adapters(model, on=False)
+    with pytest.raises(hemm.HemmError, match=r"1 has changed.*enabled.*False here"):
+        model(x)
+    turn_adapters(model, on=True)
+    assert_matches(model(x), net(x))
+    model.client_model.load_state_dict(net.state_dict(), strict=False)
+    with pytest.raises(hemm.HemmError, match="not the server's"):
+        model.client_model.load_state_dict(adapted().state_dict(), strict=False)
+
+
+def test_both_sides_must_hold_the_same_checkpoint():
+    net, x = adapted(), torch.rand(3, 4)
+    server = from_bytes(to_bytes(hybrid(net, x, layers="1").server_model))
+    with pytest.raises(hemm.HemmError, match="another checkpoint"):
+        hybrid(adapted(), x, layers="1", server=server)
+    turn_adapters(other := copy.deepcopy(net), on=False)
+    with pytest.raises(hemm.HemmError, match=r"'enabled' is False here, and True there"):
+        hybrid(other, x, layers="1", server=server)
+    blank = nn.Sequential(net[0], Adapted()).eval()
+    with pytest.warns(UserWarning, match="not the server's, which the results follow"):
+        assert_matches(hybrid(blank, x, layers="1", server=server)(x), net(x))
+    own_start = nn.Sequential(nn.Linear(4, 4), net[1]).eval()
+    assert_matches(hybrid(own_start, x, layers="1", server=server)(x), own_start(x))
+
+
+def test_a_server_cannot_ask_for_an_activation_in_the_clear():
+    net, x = Calls(lambda net, x: net.mix(x, x + 1), mix=Calls(lambda _, a, b: a * b)), torch.rand(3, 4)
+    greedy = hemm.convert(net.mix, (x, hemm.plain(x + 1)), security=None)
+    with pytest.raises(hemm.HemmError, match="unencrypted"):
+        hybrid(net, x, layers="mix", server=ServerModel({"mix": greedy}, {"mix": LayerSpec(greedy.spec, True)}))
+
+
+def test_rows_out_of_range_are_named_by_their_sequence_and_layer():
+    x = torch.rand(4, 3, 4)
+    model = hybrid(adapted(), x, layers="0")
+    x[2, 1] = 1e4
+    with pytest.raises(hemm.OutOfRange) as caught:
+        model(x)
+    assert (caught.value.rows, caught.value.layer) == ([2], "0")

@@ -14,7 +14,8 @@ from torch import nn
 import hemm_torch as hemm
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.core.parameters import find_primes
-from tests.support import REAL_BACKENDS, assert_matches, general_client, small
+from hemm_torch.deploy.files import from_bytes, to_bytes
+from tests.support import REAL_BACKENDS, assert_matches, general_client, needs_openfhe, small
 
 
 def net():
@@ -138,3 +139,28 @@ def test_general_keys_are_secure_and_precise(bound, backend):
 def test_bad_general_keys_are_refused(options):
     with pytest.raises(hemm.HemmError, match=r"depth|bound"):
         hemm.Client(**options)
+
+
+@pytest.mark.parametrize("options", [{"backend": "simulate"}, {"security": None}])
+def test_insecure_public_keys_from_a_file_encrypt_only_if_asked_to(options):
+    model = hemm.convert(torch.neg, x := torch.rand(1, 4), **options)
+    client = hemm.Client(model.spec, insecure=True)
+    keys = from_bytes(to_bytes(client.public_keys))
+    with pytest.raises(hemm.HemmError, match="insecure=True"):
+        keys.encrypt(x)
+    assert_matches(client.decrypt(model(keys.encrypt(x, insecure=True))), -x)
+
+
+def test_weights_are_not_encrypted_under_keys_that_only_claim_to_suit():
+    model = hemm.convert(torch.nn.Linear(4, 2), torch.rand(1, 4), encrypt_weights=True)
+    keys = hemm.Client(model.spec, backend="simulate", insecure=True).public_keys
+    with pytest.raises(hemm.HemmError, match="would not protect"):
+        model.encrypt_weights(keys)
+
+
+@needs_openfhe
+def test_openfhe_adds_noise_on_decryption():
+    client = general_client("openfhe")
+    encrypted = client.encrypt(x := torch.rand(500, dtype=torch.float64))
+    first, second = client.decrypt(encrypted), client.decrypt(encrypted)
+    assert 0.5 < (first - second).std() / (first - x).std() < 1.5

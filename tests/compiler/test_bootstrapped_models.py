@@ -57,7 +57,9 @@ def test_the_plan_shows_each_bootstrap_and_progress_reports_it():
     parameters, client = model.plan.parameters, hemm.Client(model.spec, insecure=True)
     model(client.encrypt(deep(20)[1][:1]), progress=seen.append)
     assert seen == model.plan.steps
-    assert {step.levels for step in bootstraps(model)} == {(parameters.entry_level, parameters.exit_level)}
+    # The check of range takes two levels, which is one more than the way to the coefficients.
+    assert {step.levels for step in bootstraps(model)} == {(parameters.entry_level + 1, parameters.exit_level)}
+    assert {step.status for step in bootstraps(model)} == {"checked"}
     assert len(re.findall(r"^bootstrap of \d+", model.plan.details(), re.MULTILINE)) == len(bootstraps(model))
     assert f"Bootstraps: {len(bootstraps(model))}, of 8 slots" in str(model.plan)
 

@@ -84,7 +84,7 @@ def test_the_mnist_cnn_on_both_packings():
         assert (x.nbytes, y.nbytes) == (schedule.bytes_up, schedule.bytes_down)
         assert_matches(client.decrypt(y), net(batch))
     assert_matches(client.decrypt(client.encrypt(images[:1])), images[:1])
-    for word in ("conv", "784 → 256", "diagonal", "5 → 4", " ms", "proved", "calibrated", "Public keys", "128-bit"):
+    for word in ("conv", "784 → 256", "diagonal", "5 → 4", " ms", "proved", "checked", "Public keys", "128-bit"):
         assert word in plan.details()
 
 
@@ -104,7 +104,7 @@ def test_keys_past_the_cap_are_composed(monkeypatch):
 
 
 def test_weights_past_the_budget_are_encoded_on_each_call():
-    model = assert_converts(nn.Linear(40, 40), torch.randn(1, 40), cache_bytes=0)
+    model = assert_converts(nn.Linear(40, 40), torch.randn(1, 40), cache_bytes=0, algorithm="diagonal")
     assert not model._compiled.cache._entries
     assert model.plan.steps[0].counts["encodings"] == model.plan.steps[0].counts["plain_multiplications"]
 

@@ -65,6 +65,7 @@ def test_simulated_noise_is_within_two_bits_of_native(ring):
     [(SealCkks, ring) for ring in ("one-special", "large-ring", "small-special", "large-special")]
     + [pytest.param(OpenFheCkks, ring, marks=needs_openfhe) for ring in ("large-special", "short-base", "even-digits")],
 )
+@pytest.mark.usefixtures("_own_noise_only")
 def test_predictions_cover_the_worst_slot_of_the_libraries(kind, ring):
     parameters = make_parameters(**RINGS[ring])
     real = errors(Party(kind(parameters)))

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
 import hemm_torch as hemm
 from hemm_torch.client.hybrid.server import LayerSpec
@@ -224,3 +225,47 @@ def test_a_client_trusts_nothing_that_a_server_says():
 def test_bad_arguments(url, template, options, message):
     with pytest.raises(hemm.HemmError, match=message):
         hemm.connect(template.format(address=url.removeprefix("http://")), **options)
+
+
+class Remotely(Dataset):
+    def __init__(self, remote, x):
+        self.remote, self.x = remote, x
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, row):
+        return self.remote(self.x[row : row + 1])[0]
+
+
+def test_forked_workers_each_get_their_own_answers(url):
+    net, x, _ = linear()
+    x = x.repeat(6, 1)
+    with hemm.connect(url, timeout=60) as remote:
+        remote(x[:1])
+        loader = DataLoader(Remotely(remote, x), batch_size=4, num_workers=2, multiprocessing_context="fork")
+        assert_matches(torch.cat(list(loader)), net(x))
+        assert_matches(remote(x), net(x))
+
+
+def test_rows_out_of_range_raise_or_are_nan_or_are_clipped():
+    def net(x, factor):
+        return {"y": ((x[:, :1] - x[:, 1:]).relu() * factor).T}
+
+    x, factor = torch.randn(300, 1) + 0.1 * torch.randn(300, 2), torch.rand(300, 1)
+    model = hemm.convert(net, (x[:8], hemm.plain(factor[:8])), calibration=(x, factor), tolerance=0.03)
+    batch, factor = x[:8].clone(), factor[:8]
+    batch[2], batch[5] = torch.tensor([2.0, -2.0]), 99
+    expected, marked = net(batch, factor)["y"], hemm.plain(factor)
+    with hemm.serving(model) as url, hemm.connect(url) as strict:
+        for rows, bad in ((batch, 5), (batch[:5], 2)):
+            with pytest.raises(hemm.OutOfRange) as caught:
+                strict(rows, hemm.plain(factor[: len(rows)]))
+            assert bad in caught.value.rows
+        with hemm.connect(url, client=strict.client, out_of_range="nan") as remote:
+            lenient = remote(batch, marked)["y"]
+        with hemm.connect(url, client=strict.client, out_of_range="clip") as remote, pytest.warns(match="row 5"):
+            clipped = remote(batch, marked)["y"]
+    for result, bad in ((lenient, [2, 5]), (clipped, [2])):
+        assert result[0].isnan().nonzero().flatten().tolist() == bad
+        assert (result - expected).nan_to_num(0).abs().max() < 0.03

@@ -64,6 +64,19 @@ def test_exact_schemes_stay_exact(scheme):
 
 
 @pytest.mark.usefixtures("seven_workers")
+def test_the_evidence_of_all_parts_comes_back():
+    x = torch.randn(300, 1) + 0.1 * torch.randn(300, 2)
+    model, client = small(lambda x: ((x[:, :1] - x[:, 1:]).tanh(), x + 1), x[:1], calibration=x)
+    low, high = next(step.range for step in model.plan.steps if step.degree)
+    x, spread = x[torch.arange(blocks(model, 3) + 1) % 300], hemm.ray.distribute(model)
+    x[-1] = torch.tensor([0.5, -0.5]) * (high + (high - low) / 8)
+    with pytest.raises(hemm.OutOfRange) as caught:
+        client.decrypt(spread(client.encrypt(x)))
+    assert caught.value.rows == [len(x) - 1]
+    assert spread.traffic.tasks > 1
+
+
+@pytest.mark.usefixtures("seven_workers")
 @pytest.mark.parametrize(("whole", "rest"), [(0, 1), (0, 2), (1, 1), (3, 0), (9, 5)])
 def test_structures_and_plain_inputs_keep_their_rows(whole, rest):
     """The batch is not the first dimension, and an item's three rows straddle the blocks."""

@@ -37,7 +37,7 @@ def test_a_saved_spec_and_saved_keys_suit_their_model(folder):
     assert spec == keys.spec == model.spec
     assert spec.fingerprint == keys.spec.fingerprint == model.spec.fingerprint
     call, client = hemm.load(folder / "masked.tensors", keys), hemm.Client.load_secret(folder / "masked.secret")
-    assert_matches(client.decrypt(model(keys.encrypt(*call["inputs"]))), call["expected"], 0.01)
+    assert_matches(client.decrypt(model(keys.encrypt(*call["inputs"], insecure=True))), call["expected"], 0.01)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -75,7 +75,7 @@ def with_result(operation, **changes):
     ],
 )
 def test_a_faulty_program_is_noticed(spoil, passes):
-    program = passes(nn.Linear(5, 3, bias=False), torch.randn(1, 5))[1]["schedule"]
+    program = passes(nn.Linear(5, 3, bias=False), torch.randn(1, 5), algorithm="diagonal")[1]["schedule"]
     last = spoil(program.operations[-1])
     with pytest.raises(InvalidIR):
         replace(program, operations=(*program.operations[:-1], last), outputs=(last.result,)).verify()

@@ -34,7 +34,7 @@ FUNCTIONS = {
 
 def assert_traces_exactly(function, x):
     """Without polynomials, so that a wrong window cannot hide in their error."""
-    captured = capture(function, x, "auto")
+    captured = capture(function, function, x, "auto")
     (node,), (output,) = captured.graph.outputs, captured.interface.outputs
     rows = captured.graph.evaluate(captured.interface.rows(captured.example))[node]
     assert_matches(output.shaped(torch.from_numpy(rows), len(x)), function(x), 1e-12)

@@ -200,7 +200,7 @@ def test_scores_past_the_calibration_are_named():
     x = torch.randn(50, 8)
     model, _ = small(nn.Sequential(nn.Softmax(-1)), x)
     with pytest.raises(hemm.HemmError, match="The input of 0 holds"):
-        model.emulate(torch.full((1, 8), float(x.min())))
+        model.emulate(torch.tensor([[*model.spec.inputs[0].allowed] * 4]))
 
 
 def test_without_a_range_it_is_refused_eagerly():

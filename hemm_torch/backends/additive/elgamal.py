@@ -20,8 +20,6 @@ _PRICES = {"ristretto255": Prices(0.25e-6, 20e-6, 25e-6), "p256": Prices(1.0e-6,
 _POINT_BYTES = {"ristretto255": 32, "p256": 33}
 # A baby or giant step, with its share of an inversion, in additions of ciphertexts.
 _STEP = 2.5
-# The terms of a result mostly cancel, so it is taken to lie at this share of its bound.
-_TYPICAL_SHARE = 1 / 64
 # Such a table takes 90 MB.
 _LARGEST_RADIUS = 2**20
 
@@ -38,7 +36,7 @@ class ElGamalBackend(AdditiveBackend):
         return _PRICES[self.parameters.curve]
 
     def seconds(self, counts: Counts, limbs: int = 0) -> float:
-        giant_steps = counts.decryptions * _TYPICAL_SHARE * self.parameters.capacity / self._radius(counts.decryptions)
+        giant_steps = counts.decryptions * self.parameters.capacity / self._radius(counts.decryptions)
         return super().seconds(counts) + giant_steps * _STEP * self.prices.addition
 
     def ciphertext_size(self, limbs: int, *, fresh: bool) -> int:
@@ -97,8 +95,8 @@ class ElGamalBackend(AdditiveBackend):
         return getattr(import_module("hemm_torch._native"), self.parameters.curve)
 
     def _radius(self, count: int) -> int:
-        """Returns the table radius that balances baby steps with the giant steps of `count` values, or of the worst."""
-        balanced = math.sqrt(max(1, _TYPICAL_SHARE * count) * self.parameters.capacity / 2)
+        """Returns the table radius that balances baby steps with the giant steps of `count` values."""
+        balanced = math.sqrt(max(1, count) * self.parameters.capacity / 2)
         return min(1 << int(balanced).bit_length(), self.parameters.capacity, _LARGEST_RADIUS)
 
     @contextmanager

@@ -25,8 +25,11 @@ from hemm_torch.backends.openfhe.recipe import (
 )
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
 from hemm_torch.core import Floats, HemmError, Traits
+from hemm_torch.core.randomness import normal_noise
 
 _LEAST_SCALE_BITS = 1
+# The median magnitude of a Gaussian, in standard deviations.
+_MEDIAN_DEVIATIONS = 0.6745
 
 
 class OpenFheCkks(OpenFheBackend):
@@ -110,7 +113,12 @@ class OpenFheCkks(OpenFheBackend):
             return encode(np.zeros_like(values))
 
     def _decrypted(self, secret: Secret, x: Ciphertext) -> Floats:
-        return np.asarray(self.context.Decrypt(secret, x).GetRealPackedValueArray() * 2.0**self._own_scale_bits)
+        """Adds noise as large as the ciphertext's own, as OpenFHE does for real data but not for complex.
+
+        The imaginary parts hold nothing but that noise. Their median leaves an outlier's out.
+        """
+        slots = np.array(self.context.Decrypt(secret, x).GetCKKSPackedValue()) * 2.0**self._own_scale_bits
+        return np.asarray(slots.real + np.median(np.abs(slots.imag)) / _MEDIAN_DEVIATIONS * normal_noise(len(slots)))
 
     @refusing("rescale", "Make keys for a greater depth.")
     def _rescaled(self, x: Ciphertext) -> Ciphertext:

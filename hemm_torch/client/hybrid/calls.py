@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from hemm_torch.core import HemmError
-from hemm_torch.model.signature import Plain
+from hemm_torch.model.signature import Plain, without_marks
 
 
 def call_with(function: Callable[..., Any], inputs: Any) -> Any:
@@ -43,7 +43,7 @@ def as_inputs(names: tuple[str, ...], args: tuple[Any, ...], kwargs: Mapping[str
 def fresh(inputs: Any) -> Any:
     """Returns a copy that a `forward` may change in place. It drops `plain` marks, as the client sees every input."""
     inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
-    return tree_map_only(Tensor, torch.clone, tree_map_only(Plain, lambda x: x.tensor, inputs))
+    return tree_map_only(Tensor, torch.clone, without_marks(inputs))
 
 
 def record_calls(net: nn.Module, layers: Mapping[str, nn.Module], items: Iterable[Any]) -> dict[str, list[Any]]:

@@ -12,6 +12,7 @@ from torch import nn
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.calls import calibration_items, call_with, fresh, record_calls
+from hemm_torch.client.hybrid.identity import Identity, require_same_layers
 from hemm_torch.client.hybrid.keys import clients_for
 from hemm_torch.client.hybrid.probes import agree, tensors_in
 from hemm_torch.client.hybrid.remote import Channel, RemoteLayer, Server
@@ -21,7 +22,7 @@ from hemm_torch.client.hybrid.server import convert_layers
 from hemm_torch.compiler.convert import convert
 from hemm_torch.core import HemmError, observed
 from hemm_torch.model.spec import Spec
-from hemm_torch.nn.registry import copied
+from hemm_torch.nn.registry import copied, without_nested_tensors
 
 
 class HybridModel(nn.Module):
@@ -86,31 +87,35 @@ def hybrid(
         client: A function that makes a `Client` from a spec, or one `Client` whose keys serve every layer. By default
             layers with the same parameters share a new set of keys.
         server: Gets each request as `server(name, encrypted_inputs)`, in place of `server_model`. If it has the
-            `specs` of a `server_model`, nothing is converted, and the named layers' weights in `net` may be anything.
+            `specs` of a `server_model`, nothing is converted, and `net` may be blank in the named layers.
         calibration: Inputs of the whole net, from which each layer's are gathered. By default the example.
         options: Those of `convert`. `cache_bytes` is for all layers together.
     """
     _check_arguments(net, client, server, options)
     with torch.inference_mode(False), torch.no_grad():
-        client_model = _ordinary_copy(net)
+        client_model = without_nested_tensors(copied(net))
         selected = select_layers(client_model, layers)
         examples = _first_calls(client_model, selected, example)
         server_model: Any = server
+        identities = Identity.of_layers(client_model, selected, getattr(server, "specs", selected))
         if not hasattr(server, "specs"):
             items = [example] if calibration is None else calibration_items(calibration, example)
             calibrations = record_calls(client_model, selected, items)
             generates = hasattr(client_model, "generate")
-            server_model = convert_layers(selected, examples, calibrations, options, generates=generates)
+            server_model = convert_layers(selected, examples, calibrations, identities, options, generates=generates)
         elif missing := [name for name in selected if name not in server_model.specs]:
             raise HemmError(f"The server has no layers {missing}. Name some of {list(server_model.specs)}.")
+        specs = {name: server_model.specs[name] for name in selected}
+        for layer in specs.values():
+            layer.require_all_encrypted()
+        require_same_layers(identities, {name: layer.identity for name, layer in specs.items()})
         remotes = _replace_with_remote(client_model, selected, example)
 
-    specs = {name: server_model.specs[name] for name in selected}
     clients = clients_for({name: layer.spec for name, layer in specs.items()}, client or _default_client(options))
     answer = server_model if server is None else server
     channels = [Channel(name, layer.by_token, clients[name], answer) for name, layer in specs.items()]
     for channel in channels:
-        remotes[channel.name].connect(channel)
+        remotes[channel.name].connect(channel, (specs[channel.name].identity or identities[channel.name]).weights)
     return HybridModel(client_model, server_model, channels)
 
 
@@ -125,15 +130,6 @@ def _check_arguments(net: object, client: object, server: object, options: Mappi
         raise HemmError(f"hybrid has no options {unknown}. It takes those of convert.")
     if options.get("encrypt_weights"):
         raise HemmError("hybrid gives the server plain weights. For encrypt_weights=True, convert the layer itself.")
-
-
-def _ordinary_copy(net: nn.Module) -> nn.Module:
-    """Copies `net` and turns off the nested tensors that PyTorch's encoder would make from a padding mask."""
-    copy = copied(net)
-    for module in copy.modules():
-        if isinstance(module, nn.TransformerEncoder):
-            module.use_nested_tensor = False
-    return copy
 
 
 def _first_calls(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, Any]:
@@ -184,7 +180,7 @@ def _security(client: Client) -> int:
 
 def _local_layers(module: nn.Module, prefix: str = "") -> Iterator[str]:
     for name, child in module.named_children():
-        if any(isinstance(inner, RemoteLayer) for inner in child.modules()):
-            yield from _local_layers(child, f"{prefix}{name}.")
-        else:
+        if not any(isinstance(inner, RemoteLayer) for inner in child.modules()):
             yield prefix + name
+        elif not isinstance(child, RemoteLayer):
+            yield from _local_layers(child, f"{prefix}{name}.")

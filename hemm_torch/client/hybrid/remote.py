@@ -10,9 +10,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.calls import as_inputs, call_with, positional_names
+from hemm_torch.client.hybrid.identity import digest, first_difference, settings_of, without_weights
 from hemm_torch.client.hybrid.probes import as_tokens, tensors_in
 from hemm_torch.client.hybrid.report import Traffic
-from hemm_torch.core import HemmError
+from hemm_torch.core import HemmError, OutOfRange
 from hemm_torch.tensor import EncryptedTensor
 
 Server: TypeAlias = Callable[[str, Any], Any]
@@ -31,7 +32,10 @@ class Channel:
             return tree_map_only(Tensor, lambda y: y.to(first.device), self._round_trip(inputs))
         if len({x.shape[:-1] for x in tensors_in(inputs)}) > 1:
             raise HemmError("Its inputs differ in their leading dimensions, as the example's did not. Expand them.")
-        results = self._round_trip(as_tokens(inputs))
+        try:
+            results = self._round_trip(as_tokens(inputs))
+        except OutOfRange as error:
+            raise OutOfRange.merged([error], first.shape[1:-1].numel()) from None
         return tree_map_only(Tensor, lambda y: y.reshape(first.shape[:-1] + y.shape[1:]).to(first.device), results)
 
     def _round_trip(self, inputs: Any) -> Any:
@@ -65,17 +69,36 @@ class RemoteLayer(nn.Module):
         vars(self).update(settings | dict.fromkeys(layer._parameters))
         self._name, self._kind, self._positional_names = name, type(layer).__name__, positional_names(layer)
         self._run = run
+        # Code that looks through a net for its adapters finds this copy, so that a change to them is noticed.
+        self.layer = without_weights(layer)
+        self._weights = ""
+        self._served_settings: dict[str, Any] = {}
         # PyTorch's fused transformer kernels read weights and bypass layers, unless one has a hook.
         self.register_forward_pre_hook(_keep_inputs)
 
-    def connect(self, channel: Channel) -> None:
-        self._run = channel
+    def connect(self, channel: Channel, weights: str) -> None:
+        """Sends all further calls to the server, whose weights have this digest."""
+        self._run, self._weights = channel, weights
+        self._served_settings = settings_of(self)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if difference := first_difference(settings_of(self), self._served_settings):
+            raise HemmError(
+                f"{self._name} has changed since it went to the server: {difference}. Undo that, or call hybrid again."
+            )
         try:
             return self._run(as_inputs(self._positional_names, args, kwargs))
+        except OutOfRange as error:
+            layer = ".".join(filter(None, (self._name, error.layer)))
+            raise OutOfRange(f"{self._name}: {error.cause}", error.rows, layer) from None
         except HemmError as error:
             raise type(error)(f"{self._name}: {error}") from error
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        given = {name: x for name, x in state_dict.items() if name.startswith(prefix)}
+        if given and digest(given) != self._weights:
+            raise HemmError(f"These weights of {self._name} are not the server's. Call hybrid on a net that has them.")
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:
         return self._kind

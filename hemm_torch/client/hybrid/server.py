@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 from hemm_torch.client.hybrid.calls import call_with
+from hemm_torch.client.hybrid.identity import Identity
 from hemm_torch.client.hybrid.probes import as_tokens, is_affine, tensors_in, treats_tokens_alike
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.options import require_number
@@ -30,6 +31,14 @@ class LayerSpec:
     spec: Spec
     by_token: bool
     """Whether the layer's inputs are sent as `(tokens, features)`, and so may have any leading dimensions."""
+    identity: Identity | None = None
+    """What shows whether the client's net is the same. A model of format 1 has none."""
+
+    def require_all_encrypted(self) -> None:
+        if self.spec.signature and self.spec.signature.plain:
+            raise HemmError(
+                "The server asks for a layer's input unencrypted, as no hybrid does. Do not use this server."
+            )
 
 
 class ServerModel(nn.Module):
@@ -63,6 +72,7 @@ def convert_layers(
     layers: Mapping[str, nn.Module],
     examples: Mapping[str, Any],
     calibrations: Mapping[str, Sequence[Any]],
+    identities: Mapping[str, Identity],
     options: Mapping[str, Any],
     *,
     generates: bool,
@@ -86,7 +96,7 @@ def convert_layers(
             models[name] = convert(layer, example, **{**defaults, **options, **own})
         except HemmError as error:
             raise type(error)(f"{name}: {error}") from error
-        specs[name] = LayerSpec(models[name].spec, by_token)
+        specs[name] = LayerSpec(models[name].spec, by_token, identities[name])
     return ServerModel(models, specs)
 
 

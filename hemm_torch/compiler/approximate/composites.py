@@ -13,6 +13,7 @@ import torch
 
 from hemm_torch.approx.activation import Activation, Approximation
 from hemm_torch.approx.series import Series
+from hemm_torch.approx.sign import REACH
 from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.core import Interval
 from hemm_torch.ir.graph import Graph, Node, Pointwise, Product
@@ -29,7 +30,6 @@ def expand_composites(
         return graph, ranges, series
     copies = {node: node for node in graph.inputs}
     stages: dict[Node, Series] = {}
-    owners: dict[Node, Node] = {}
 
     def rewrite(original: Node, node: Node) -> Node:
         use = chosen.get(original)
@@ -37,9 +37,9 @@ def expand_composites(
             x = step = node.sources[0]
             for number, stage in enumerate(use.stages, 1):
                 function = _step if number == len(use.degree) else torch.sign
-                activation = Activation("sign", function, domain=(stage.low, stage.high))
+                activation = Activation("sign", function, domain=(stage.low, stage.high), reach=REACH)
                 step = Pointwise(node.shape, (step,), activation=activation, names=node.names)
-                stages[step], owners[step] = stage, original
+                stages[step] = stage
             node = Product(node.shape, (x, step), names=node.names)
         copies[original] = node
         return node
@@ -53,7 +53,7 @@ def expand_composites(
         seen=moved(ranges.seen) | within,
         peaks=moved(ranges.peaks),
         allowed=moved(ranges.allowed) | within,
-        proved=moved(ranges.proved) | {node: within[node] for node in stages if owners[node] in ranges.proved},
+        proved=moved(ranges.proved),
     )
     return expanded, ranges, moved(series) | stages
 

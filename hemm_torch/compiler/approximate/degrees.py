@@ -1,15 +1,17 @@
 """Chooses each activation's polynomial: the lowest degrees that meet the tolerance."""
 
+import math
 import warnings
 from functools import cache
 
 import numpy as np
+import torch
 
 from hemm_torch.approx.activation import Approximation, Degree
 from hemm_torch.compiler.approximate.error_meter import ErrorMeter, Target, samples
 from hemm_torch.compiler.calibrate.inputs import FEW_ROWS
 from hemm_torch.compiler.calibrate.ranges import Ranges
-from hemm_torch.core import Floats, HemmError
+from hemm_torch.core import Floats, HemmError, Interval
 from hemm_torch.core.progress import advance
 from hemm_torch.ir.graph import Graph, Node, Pointwise, Softmax
 
@@ -17,6 +19,8 @@ from hemm_torch.ir.graph import Graph, Node, Pointwise, Softmax
 _HOPELESS = 4
 # In a deep model, one in this many of the polynomials rises before the whole is measured again.
 _SHARE_RAISED = 8
+# At the ends of its interval, a function with a pole may err by this many times the tolerance.
+_ERROR_AT_THE_ENDS = 2
 
 
 def calibrated_nodes(graph: Graph) -> list[Node]:
@@ -33,10 +37,12 @@ def choose_polynomials(
     @cache
     def fit(node: Pointwise, degree: Degree) -> Approximation:
         # A polynomial needs no margin, and its values there would dwarf those that matter.
-        interval = ranges.seen[node.sources[0]].widened(0) if node.exact else ranges.domain(node)
+        interval = ranges.seen[node.sources[0]].widened(0) if node.exact else domains[node]
         return _given_series(node, ranges) or node.activation.fit(*interval, degree)
 
-    ladders = {node: node.activation.degrees for node in graph.nodes if isinstance(node, Pointwise)}
+    ladders, domains = {}, {}
+    for node in (node for node in graph.nodes if isinstance(node, Pointwise)):
+        ladders[node], domains[node] = _sound_fits(node, ranges, tolerance)
     degrees = {node: ladder[0] for node, ladder in ladders.items()}
     calibrated = [node for node in calibrated_nodes(graph) if isinstance(node, Pointwise)]
 
@@ -49,7 +55,7 @@ def choose_polynomials(
         while worst_error > _HOPELESS * tolerance or meter.error(chosen()) > tolerance:
             free = [node for node in calibrated if degrees[node] != ladders[node][-1]]
             if not free:
-                layers = ", ".join(f"{x.names[0]} (degree {degrees[x]} on {ranges.domain(x)})" for x in calibrated)
+                layers = ", ".join(f"{x.names[0]} (degree {degrees[x]} on {domains[x]})" for x in calibrated)
                 raise HemmError(
                     f"The polynomials for {layers} err by {meter.error(chosen()):.2g} of the largest output, past "
                     f"tolerance={tolerance:g}. Raise it, lower the margin, or normalize what reaches these layers."
@@ -65,6 +71,27 @@ def choose_polynomials(
     for meter in samples(graph, inputs, Target(calibrated, ranges, largest, tolerance), chosen) if calibrated else ():
         search(meter)
     return {node: fit(node, degree) for node, degree in degrees.items()}
+
+
+def _sound_fits(node: Pointwise, ranges: Ranges, tolerance: float) -> tuple[tuple[Degree, ...], Interval]:
+    """Returns the degrees to try, and the interval to fit on.
+
+    A root or a logarithm errs most at the end of its margin, where no calibration row would show it. So its degrees
+    start at one that is close there too. If none is, the margin is halved, and rows beyond it are flagged.
+    """
+    activation, domain, seen = node.activation, ranges.domain(node), ranges.seen[node.sources[0]]
+    if not activation.singular or activation.degree or activation.input_range:
+        return activation.degrees, domain
+    ends = torch.tensor(domain, dtype=torch.float64)
+    exact = activation.function(ends)
+    # Only a function that falls off serves as a factor, whose relative error counts.
+    sizes = exact.abs() if exact.abs().argmax() == ends.abs().argmin() and exact.prod() > 0 else exact.abs().max()
+    for position, degree in enumerate(activation.degrees):
+        if ((activation.fit(*domain, degree)(ends) - exact).abs() <= _ERROR_AT_THE_ENDS * tolerance * sizes).all():
+            return activation.degrees[position:], domain
+    if seen.low > 0 and not activation.domain:
+        domain = Interval(math.sqrt(domain.low * seen.low), domain.high).widened_by_factors(0)
+    return activation.degrees[-1:], domain
 
 
 def _given_series(node: Pointwise, ranges: Ranges) -> Approximation | None:

@@ -38,9 +38,10 @@ class Target:
         errors = [np.abs(values[x] - exact[x]).max(1) / most for x, most in zip(outputs, self.largest, strict=True)]
         for node in self.nodes:
             rows, seen, domain = values[node.sources[0]], self.ranges.seen[node.sources[0]], self.ranges.domain(node)
-            least = _LEAST_MARGIN * (domain.high - domain.low)
-            above = (rows.max(1) - seen.high) / max(domain.high - seen.high, least)
-            below = (seen.low - rows.min(1)) / max(seen.low - domain.low, least)
+            # Near a pole, a share of the width would reach far past it.
+            least = _LEAST_MARGIN * (np.abs(domain) if node.activation.singular else np.ptp(domain).repeat(2))
+            below = (seen.low - rows.min(1)) / max(seen.low - domain.low, least[0] or least[1])
+            above = (rows.max(1) - seen.high) / max(domain.high - seen.high, least[1])
             share = np.maximum(above, below) / _SHARE_OF_MARGIN
             errors.append(np.where(share > 1, share * self.tolerance, 0))
         worst: Floats = np.nan_to_num(np.max(errors, axis=0), nan=np.inf, posinf=np.inf)

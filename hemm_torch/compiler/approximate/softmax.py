@@ -9,8 +9,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from hemm_torch.approx.softmax import TEMPERATURES, Stages, choose_stages
@@ -18,11 +20,12 @@ from hemm_torch.compiler.calibrate.inputs import chunks
 from hemm_torch.compiler.simplify.fusion import fuse
 from hemm_torch.compiler.trace.recorder import NodeStore, Recorder
 from hemm_torch.core import LARGEST, Floats, HemmError, Interval
-from hemm_torch.ir.graph import Graph, Node, Softmax
+from hemm_torch.ir.graph import Graph, Linear, Node, Softmax
 from hemm_torch.ir.masked_softmax import Mask
 from hemm_torch.model.plain_program import PlainProgram
 from hemm_torch.nn.softmax import softmax_in_stages
 from hemm_torch.tensor import Operand, Rows, View
+from hemm_torch.tensor.statistics import SMALL_GROUP
 
 
 class _Seen(NamedTuple):
@@ -53,10 +56,20 @@ def expand_softmaxes(graph: Graph, inputs: list[Floats], margin: float, toleranc
     return fuse(graph.rewritten(rewrite))
 
 
+def _is_centred(node: Softmax) -> bool:
+    """A softmax ignores a shift, so its scores lose their mean where that is cheap: after a layer, or at an input."""
+    source, length = node.sources[0], node.groups.shape[1]
+    cheap = not source.sources or (isinstance(source, Linear) and source.weights.is_dense)
+    in_order = np.array_equal(node.groups.ravel(), np.arange(node.features))
+    return cheap and in_order and 1 < length <= SMALL_GROUP and not (node.places or node.constants)
+
+
 def _observe(node: Softmax, values: list[Floats]) -> _Seen:
     scores, mask = node.operands([node.grouped(x) for x in values])
     if not scores.abs().max() < LARGEST:
         raise HemmError(f"{node.names[0]}: the scores are not finite on the calibration inputs. Scale the values down.")
+    if _is_centred(node):
+        scores = scores - scores.mean(-1, keepdim=True)
     keep = (torch.tensor(True) if mask.keep is None else _checked(node, mask)).expand(scores.shape)
     alive = keep.any(-1)
     kept = scores.masked_fill(~keep, -torch.inf)[alive] if alive.any() else scores
@@ -90,6 +103,9 @@ def _stages(node: Softmax, seen: _Seen, margin: float, tolerance: float) -> Stag
             sums.hull(Interval(means.low, means.high + math.log(length)).widened_logarithm(0))
             for sums, means in zip(log_sums, seen.log_means, strict=True)
         ]
+    if _is_centred(node):
+        # Scores with a mean of zero have the least sum when they are equal.
+        log_sums = [Interval(math.log(length), sums.high).widened_logarithm(0) for sums in log_sums]
     low, high = seen.scores.widened(margin)
     # A score far past the largest takes the sum out of its range anyway, and room for it would cost precision.
     scores = [
@@ -97,9 +113,10 @@ def _stages(node: Softmax, seen: _Seen, margin: float, tolerance: float) -> Stag
         for temperature, narrow, wide in zip(TEMPERATURES, seen.log_sums, log_sums, strict=True)
     ]
     try:
-        return choose_stages(scores, log_sums, length, tolerance / 2)
+        exponential, *reciprocals = choose_stages(scores, log_sums, length, tolerance / 2)
     except HemmError as error:
         raise HemmError(f"{node.names[0]}: {error}") from None
+    return replace(exponential, centred=_is_centred(node)), *reciprocals
 
 
 def _expanded(node: Softmax, stages: Stages) -> Node:

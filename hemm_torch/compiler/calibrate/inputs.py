@@ -19,18 +19,21 @@ _VALUES_AT_ONCE = 2**23
 _TENSORS = (torch.Tensor, np.ndarray, Plain)
 
 
-def calibration_rows(captured: Captured, calibration: Any) -> list[Floats]:
-    """Returns each input of the graph as `(rows, features)`, from the calibration or else from the example."""
+def calibration_rows(captured: Captured, graph: Graph, calibration: Any) -> list[Floats]:
+    """Returns each input of the graph as `(rows, features)`, from the calibration or else from the example.
+
+    It checks the graph against the model on the first batch.
+    """
     interface = captured.interface
     if calibration is None:
-        captured.verify(captured.example)
+        captured.verify(captured.example, graph)
         return interface.rows(captured.example)
     items = [calibration] if _is_one_item(calibration, interface) else calibration
     batches = [batch for item in items for batch in _batches(_tensors(item, interface), interface)]
     if not batches:
         raise HemmError("calibration holds no inputs. Give at least one batch, or an iterator that is not used up.")
     try:
-        captured.verify(batches[0])
+        captured.verify(batches[0], graph)
         return [np.concatenate(parts) for parts in zip(*map(interface.rows, batches), strict=True)]
     except HemmError as error:
         raise HemmError(f"calibration: {error}") from None

@@ -3,20 +3,22 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from hemm_torch.compiler.calibrate.inputs import chunks
+from hemm_torch.compiler.calibrate.intervals import proved_ranges
 from hemm_torch.core import LARGEST, Floats, HemmError, Interval
-from hemm_torch.ir.graph import Graph, Linear, MatMul, Node, Pointwise, Product, Sum
-from hemm_torch.ir.weights import apply_to_groups
+from hemm_torch.ir.graph import Graph, Node, Pointwise
 
-_Bounds: TypeAlias = tuple[Floats, Floats]
 # Room for the noise and the error of approximation in a proved range.
 _SLACK = 0.05
 # A polynomial takes a proved range if that is at most this much wider than the calibrated one.
 _AFFORDABLE = 1.25
+# Each factor of 4 in the range of a root costs a level.
+_NEAR_LEAST = 2
+# A tail is judged by this many rows, if they are few among all, and is followed for this many of their mean excesses.
+_TAIL_ROWS, _LEAST_ROWS_FOR_TAILS, _TAIL_EXCESSES = 9, 256, 4
 
 
 def default_margin(rows: int) -> float:
@@ -33,7 +35,7 @@ class Ranges:
     allowed: dict[Node, Interval]
     """The range that the plan provides for. The client enforces it on the inputs."""
     proved: dict[Node, Interval]
-    """The range that holds for all allowed inputs. It is missing after a polynomial whose range is only calibrated."""
+    """The range that holds for all allowed inputs that pass the checks. It is missing after an unchecked polynomial."""
     margin: float
 
     def domain(self, node: Pointwise) -> Interval:
@@ -44,7 +46,9 @@ class Ranges:
         if not activation.singular:
             return self.allowed[node.sources[0]]
         if seen.low > 0 or seen.high < 0:
-            return seen.widened_by_factors(self.margin)
+            low, high = seen.widened_by_factors(self.margin)
+            # A variance cannot fall below eps, so a range that comes near it may as well end there.
+            return Interval(activation.least * (1 - _SLACK) if 0 < low < _NEAR_LEAST * activation.least else low, high)
         if seen.low == 0:
             # The function is finite there, or calibration would have failed.
             return Interval(0.0, seen.widened(self.margin).high)
@@ -54,32 +58,42 @@ class Ranges:
         )
 
     def is_proved(self, node: Node, interval: Interval) -> bool:
-        return node in self.proved and interval.low <= self.proved[node].low and self.proved[node].high <= interval.high
+        return node in self.proved and interval.covers(self.proved[node])
 
 
-def find_ranges(graph: Graph, inputs: list[Floats], margin: float) -> Ranges:
-    """Runs the graph on the inputs in batches, widens what it sees, and proves what interval arithmetic can."""
-    seen, peaks = _observe(graph, inputs)
+def find_ranges(graph: Graph, inputs: list[Floats], margin: float, *, checked: bool, tails: bool) -> Ranges:
+    """Runs the graph on the inputs in batches, widens what it sees, and proves what interval arithmetic can.
+
+    `checked` says that the server will check the range of each polynomial, which later proofs may then rely on. With
+    `tails`, a range also grows by how far its largest values stand out from each other.
+    """
+    seen, peaks, extremes = _observe(graph, inputs)
     allowed = {node: interval.widened(margin) for node, interval in (seen | _pooled(graph, seen)).items()}
-    bounds = {x: (np.full(x.features, allowed[x].low), np.full(x.features, allowed[x].high)) for x in graph.inputs}
-    proved = {node: allowed[node] for node in graph.inputs}
-    ranges = Ranges(seen, peaks, allowed, proved, margin)
-    for node in graph.nodes:
-        source = node.sources[0]
-        if not all(source in proved for source in node.sources):
-            continue
-        if isinstance(node, Pointwise) and not node.exact:
-            low, high = ranges.domain(node)
-            if proved[source].low < low or proved[source].high > high:
-                continue
-        bounds[node] = _propagate(node, [bounds[source] for source in node.sources])
-        hull = Interval(float(bounds[node][0].min()), float(bounds[node][1].max()))
-        if hull.magnitude < LARGEST:
-            proved[node] = hull
-            padded = hull.widened(_SLACK)
-            if padded.high - padded.low <= _AFFORDABLE * (allowed[node].high - allowed[node].low):
-                allowed[node] = padded
+    if tails and len(inputs[0]) >= _LEAST_ROWS_FOR_TAILS:
+        allowed = {node: _with_tails(interval, extremes[node]) for node, interval in allowed.items()}
+    ranges = Ranges(seen, peaks, allowed, {node: allowed[node] for node in graph.inputs}, margin)
+
+    def image(node: Pointwise, source: Interval) -> Interval | None:
+        if not node.exact and not (domain := ranges.domain(node)).covers(source):
+            if not checked:
+                return None
+            source = domain
+        samples = node.evaluate(np.linspace(*source, 4097))
+        return Interval(samples.min(), samples.max()).stretched(1 + 2 * _SLACK)
+
+    for node, hull in proved_ranges(graph, allowed, image):
+        ranges.proved[node], padded = hull, hull.widened(_SLACK)
+        if padded.high - padded.low <= _AFFORDABLE * (allowed[node].high - allowed[node].low):
+            allowed[node] = padded
     return ranges
+
+
+def _with_tails(allowed: Interval, extremes: Floats) -> Interval:
+    """Takes the extremes of rows to fall off exponentially, so that each further mean excess is e times rarer."""
+    ordered = np.sort(extremes, axis=1)
+    below, above = ordered[:, -1] + _TAIL_EXCESSES * (ordered[:, 1:].mean(1) - ordered[:, 0])
+    tailed = Interval(-below, above)
+    return allowed if allowed.covers(tailed) else allowed.hull(tailed).widened(0)
 
 
 def _pooled(graph: Graph, seen: dict[Node, Interval]) -> dict[Node, Interval]:
@@ -90,44 +104,17 @@ def _pooled(graph: Graph, seen: dict[Node, Interval]) -> dict[Node, Interval]:
     return {node: Interval(-largest[node.names], largest[node.names]) for node in graph.inputs if node.names}
 
 
-def _observe(graph: Graph, inputs: list[Floats]) -> tuple[dict[Node, Interval], dict[Node, Floats]]:
-    seen: dict[Node, Interval] = {}
+def _observe(graph: Graph, inputs: list[Floats]) -> tuple[dict[Node, Interval], dict[Node, Floats], dict[Node, Floats]]:
+    """Returns `Ranges.seen` and `Ranges.peaks`; and the largest few of the rows' negated minima and of their maxima."""
+    extremes = {node: np.zeros((2, 0)) for node in (*graph.inputs, *graph.nodes)}
     peaks = {node: np.zeros(node.features) for node in graph.outputs}
     for chunk in chunks(graph, inputs):
         for node, values in graph.evaluate(chunk).items():
-            interval = Interval(float(values.min()), float(values.max()))
-            if not interval.magnitude < LARGEST:
+            ends = np.stack([-values.min(1), values.max(1)])
+            if not (magnitude := np.abs(ends).max()) < LARGEST:
                 place = node.names[0] if node.names else "An input"
-                raise HemmError(
-                    f"{place} reaches {interval.magnitude:.3g} on the calibration inputs. Scale the values down."
-                )
-            seen[node] = interval.hull(seen.get(node, interval))
+                raise HemmError(f"{place} reaches {magnitude:.3g} on the calibration inputs. Scale the values down.")
+            extremes[node] = np.sort(np.c_[extremes[node], ends], axis=1)[:, -_TAIL_ROWS:]
             if node in peaks:
                 peaks[node] = np.maximum(peaks[node], np.abs(values).max(0))
-    return seen, peaks
-
-
-def _propagate(node: Node, sources: list[_Bounds]) -> _Bounds:
-    if isinstance(node, Linear):
-        low, high = sources[0]
-        centre = node.evaluate((high + low)[None] / 2)[0]
-        radius = apply_to_groups(node.weights.magnitudes(), node.groups, (high - low)[None] / 2)[0]
-        return centre - radius, centre + radius
-    if isinstance(node, MatMul) and not any(np.ptp(end) for bounds in sources for end in bounds):
-        # Where all elements have the same bounds, so have all terms, and no product of matrices is needed.
-        ends = [node.left.shape[2] * a[0] * b[0] for a in sources[0] for b in sources[1]]
-        return np.full(node.features, min(ends)), np.full(node.features, max(ends))
-    if isinstance(node, MatMul):
-        (a, a_radius), (b, b_radius) = (((high + low)[None] / 2, (high - low)[None] / 2) for low, high in sources)
-        centre = node.evaluate(a, b)
-        radius = node.evaluate(abs(a) + a_radius, b_radius) + node.evaluate(a_radius, abs(b))
-        return (centre - radius)[0], (centre + radius)[0]
-    if isinstance(node, Sum):
-        terms = [np.multiply(factor, bounds) for factor, bounds in zip(node.factors, sources, strict=True)]
-        return node.bias + np.min(terms, axis=1).sum(0), node.bias + np.max(terms, axis=1).sum(0)
-    if isinstance(node, Product):
-        corners = [[a * b for a in x for b in y] for x, y in zip(sources[::2], sources[1::2], strict=True)]
-        return np.min(corners, axis=1).sum(0), np.max(corners, axis=1).sum(0)
-    samples = node.evaluate(np.linspace(sources[0][0].min(), sources[0][1].max(), 4097))
-    slack = _SLACK * np.ptp(samples)
-    return np.full(node.features, samples.min() - slack), np.full(node.features, samples.max() + slack)
+    return {node: Interval(-float(x[0, -1]), float(x[1, -1])) for node, x in extremes.items()}, peaks, extremes

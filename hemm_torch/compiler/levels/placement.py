@@ -29,6 +29,8 @@ class Job(NamedTuple):
     entry_level: int
     bootstrap_seconds: float
     """It is infinite if its result cannot be bootstrapped."""
+    least_level: int = 0
+    """The lowest level that its result may have."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ def place(jobs: Sequence[Job], top: int) -> Placement | None:
         if position in live:
             levels, wanted = wanted[:, live.index(position)], np.delete(wanted, live.index(position), axis=1)
             live.remove(position)
-        levels = np.r_[levels, np.full(count, job.entry_level)]
+        levels = np.r_[levels, np.full(count, job.entry_level)].clip(job.least_level)
         own = np.r_[job.seconds, math.inf][np.minimum(levels, len(job.seconds))]
         seconds = np.r_[seconds, seconds + job.bootstrap_seconds] + own
         wanted = _with_needs(job, levels, np.r_[wanted, wanted], live)

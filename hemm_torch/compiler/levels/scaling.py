@@ -37,10 +37,16 @@ class Scaling:
     """The unit and the depth of every node, and its constants in those units.
 
     Without `ranges` every unit is 1, as exact arithmetic needs. A product that `costs` leaves out takes one level.
+    The depth includes `spare` levels below the outputs, which range checks may need.
     """
 
     def __init__(
-        self, graph: Graph, ranges: Ranges | None, series: Mapping[Node, Series], costs: Mapping[Node, LevelCost]
+        self,
+        graph: Graph,
+        ranges: Ranges | None,
+        series: Mapping[Node, Series],
+        costs: Mapping[Node, LevelCost],
+        spare: int = 0,
     ) -> None:
         self.graph, self.costs, self._ranges, self._series, self._uses = graph, costs, ranges, series, graph.uses
         self.units: dict[Node, float] = {} if ranges else dict.fromkeys((*graph.inputs, *graph.nodes), 1.0)
@@ -56,7 +62,7 @@ class Scaling:
         for node in graph.nodes:
             self.constants[node], self.needs[node] = self._scaled(node)
             self.depths[node] = max(map(operator.add, map(self.depths.get, node.sources), self.needs[node]))
-        self.depth = max(self.depths.values())
+        self.depth = max(self.depths.values()) + spare
         levels = [self.depth - self.depths[node] for node in graph.nodes]
         self.leveled = Placement(0.0, self.depth, levels, [False] * len(levels))
         """The placement without bootstraps, in which every node runs as early as it can."""

@@ -18,6 +18,8 @@ from hemm_torch.runtime.emulator import emulate
 
 # Results may reach this share of the modulus; the rest is room in which to notice an overflow.
 _USABLE_CAPACITY = 0.25
+# An output that has wrapped around falls within its bound with a chance of at most 2 to the minus this.
+_GUARD_BITS = 12
 # Real noise has heavier tails than the Gaussian that is drawn, and other inputs may amplify it more.
 _NOISE_SAFETY = 8
 _NOISE_ROWS = 128
@@ -43,15 +45,20 @@ class CkksChooser(ParameterChooser):
     def serves(self, parameters: Parameters, design: Design) -> bool:
         bounds = zip(self.bounds(parameters, design.scaling), self._bounds, strict=True)
         roomy = design.placement.top <= parameters.depth and all(bound >= least for bound, (least, _) in bounds)
+        roomy = roomy and parameters.capacity >= 2 ** (design.checks.headroom() - 2)
         return roomy and self.excess_noise(parameters, design) <= 1
 
     def bounds(self, parameters: Parameters, scaling: Scaling) -> list[float]:
         usable = (parameters.capacity * _USABLE_CAPACITY * scaling.units[node] for node in scaling.graph.outputs)
-        return [min(wanted, own) for (_, wanted), own in zip(self._bounds, usable, strict=True)]
+        triples = zip(self._bounds, usable, self._guards, strict=True)
+        return [wanted if wanted <= own else own / guard for (_, wanted), own, guard in triples]
 
     def headroom(self, scaling: Scaling, *, wanted: bool = False) -> int:
         """Returns the bits by which the base primes must exceed the scale, or by which they had better do so."""
-        stored = max(b[wanted] / scaling.units[x] for b, x in zip(self._bounds, scaling.graph.outputs, strict=True))
+        triples = zip(self._bounds, self._guards, scaling.graph.outputs, strict=True)
+        stored = max(
+            (most if wanted else min(most, least * x)) / scaling.units[node] for (least, most), x, node in triples
+        )
         return max(1, math.floor(math.log2(2 * stored / _USABLE_CAPACITY)) + 1)
 
     def excess_noise(self, parameters: Parameters, design: Design) -> float:
@@ -63,15 +70,19 @@ class CkksChooser(ParameterChooser):
             with np.errstate(invalid="ignore"):
                 errors = np.divide([abs(x - y).max() for x, y in zip(noisy, exact, strict=True)], self._problem.largest)
             self._excesses[key] = float(np.max(errors) * _NOISE_SAFETY * 2.0**options.precision)
-        return self._excesses[key]
+        return float(np.max([self._excesses[key], design.checks.excess_noise(parameters)]))
 
     def _search(self, ring: int, scalings: Sequence[Scaling], designs: Sequence[Design]) -> Parameters | None:
         def excess_noise(parameters: Parameters) -> float:
             return float(np.max([self.excess_noise(parameters, design) for design in designs], initial=0))
 
         least, wanted = (max(self.headroom(x, wanted=wanted) for x in scalings) for wanted in (False, True))
-        depth = max(scaling.depth for scaling in scalings)
-        if (key := (ring, depth, least, wanted, frozenset(x.placement for x in designs))) not in self._found:
+        least, depth = max([least, *(x.checks.headroom() for x in designs)]), max(x.depth for x in scalings)
+        # Every result grows with the headroom, so only the first packing may ask for more than it needs.
+        wanted = max([wanted, *(x.checks.headroom(wanted=True) for x in designs[:1])])
+        if (
+            key := (ring, depth, least, wanted, frozenset((x.placement, x.checks) for x in designs))
+        ) not in self._found:
             budget = Budget(self._backend, ring, modulus_limit(self._options.security, ring), depth, least)
             self._found[key] = precise_parameters(budget, wanted, excess_noise)
         return self._found[key]
@@ -79,6 +90,17 @@ class CkksChooser(ParameterChooser):
     @cached_property
     def _bounds(self) -> list[tuple[float, float]]:
         return output_bounds(self._problem.graph, self._problem.inputs, self._problem.ranges)
+
+    @cached_property
+    def _guards(self) -> list[float]:
+        """The further room that each output needs to show an overflow, where the modulus cannot hold its proved bound.
+
+        A single row is repeated in all slots, so each of its features is all that can show a wrap-around.
+        """
+        features = (
+            node.features if self._options.check_ranges else _GUARD_BITS for node in self._problem.graph.outputs
+        )
+        return [max(1.0, 2 ** (_GUARD_BITS / count) * _USABLE_CAPACITY) for count in features]
 
     @cached_property
     def _sample(self) -> list[Floats]:

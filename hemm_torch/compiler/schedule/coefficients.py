@@ -23,6 +23,7 @@ from hemm_torch.core.decided import with_decisions
 from hemm_torch.ir.cipher import Encoding, ProgramBuilder, Type, Value, coefficient_type
 from hemm_torch.ir.graph import Linear, Node, Sum
 from hemm_torch.kernels.arithmetic import ScaleUp, WeightedSum, emit_bias
+from hemm_torch.kernels.masking import emit_masked
 from hemm_torch.kernels.matmul.algorithm import MatrixProduct
 from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
 from hemm_torch.kernels.matmul.blas.problem import NoPrimes
@@ -68,14 +69,17 @@ class _Emitter:
         # A node that only scales costs nothing, and is shown as part of the step beside it.
         steps = [node for node in graph.nodes if not (isinstance(node, Sum) and len(node.sources) == 1)]
         builder.begin(steps[0].names[0])
+        results = dict(values)
         for node in graph.nodes:
             if node in steps[1:]:
                 builder.begin(node.names[0])
             x = self._sum(node, stacks[node]) if isinstance(node, Sum) else self._product(node, products[node])
             values[node] = emit_bias(builder, x, node.bias) if isinstance(node, Linear | Sum) else x
+            if node in budget.problem.shown:
+                results[node] = emit_masked(builder, values[node], budget.problem.shown[node], budget.bound(node))
         if any(self._noises[node] > allowed * (1 + 1e-9) for node, allowed in budget.of_outputs.items()):
             raise NoPrimes
-        program = builder.finish([values[node] for node in graph.outputs], list(map(budget.bound, graph.outputs)))
+        program = builder.finish([results[node] for node in graph.outputs], list(map(budget.bound, graph.outputs)))
         return Scheduled(replace(program, parameters=budget.parameters(program, list(self._kernels.values()))), steps)
 
     def _operand(self, source: Node, wanted: Stack | None) -> Value:

@@ -10,7 +10,7 @@ from hemm_torch.compiler.schedule.estimate import Candidate, Estimate
 from hemm_torch.core import Counts, Floats, HemmError, Interval, Work, machine_bytes, size
 from hemm_torch.ir.cipher import Encoding, Program
 from hemm_torch.ir.graph import MatMul, Node
-from hemm_torch.kernels.bootstrap.method import BootstrapStep
+from hemm_torch.kernels.bootstrap.method import BOOTSTRAP_REACH, BootstrapStep
 from hemm_torch.kernels.matmul.algorithm import MatrixProduct
 from hemm_torch.kernels.polynomial import EvaluateSeries
 from hemm_torch.layouts.tiling import Tiling
@@ -59,7 +59,7 @@ def write_plan(chosen: Candidate, quantization: Quantization | None, memory_byte
     schedules = [Schedule(x.block_rows, _steps(x), *x.transfers) for x in estimates]
     rotation_keys = getattr(parameters, "rotation_keys", len(chosen.keys.rotations))
     plan = Plan(backend.name, parameters, schedules, rotation_keys, backend.key_size(chosen.keys), quantization, peak)
-    return plan, cache_bytes
+    return plan.with_checks_of(programs_of(chosen)), cache_bytes
 
 
 def programs_of(chosen: Candidate) -> tuple[Program, ...]:
@@ -85,7 +85,10 @@ def _step(
     kernel = next((x.kernel for x in operations if isinstance(x, MatrixProduct)), None)
     series = last.series.series if isinstance(last, EvaluateSeries) else None
     if series:
-        subject, interval = node.sources[0], Interval(series.low, series.high)
+        subject, interval = node.sources[0], series.interval
+    elif bootstraps:
+        most = BOOTSTRAP_REACH * ranges.allowed[node].magnitude
+        subject, interval = node, Interval(-most, most)
     else:
         # Only an output can overflow: modular arithmetic recovers from a wrap before it.
         bounds = (Interval(-x, x) for x, own in zip(program.bounds, program.outputs, strict=True) if own == last.result)
@@ -108,7 +111,7 @@ def _step(
         levels=(before, last.result.type.level),
         counts=counts,
         seconds=sum(times),
-        range=interval.widened(0),
+        range=interval if series else interval.widened(0),
         proved=not in_slots or ranges.is_proved(subject, interval),
         variant=variant if in_slots else "",
         operations=additive * (counts.additions + sum(work.ladder_steps for work in works)),

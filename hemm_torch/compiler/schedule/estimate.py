@@ -14,7 +14,7 @@ from hemm_torch.backends.rotations import composing_keys
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.slots import Scheduled
 from hemm_torch.core import Work
-from hemm_torch.ir.cipher import Encoding, Operation, Program
+from hemm_torch.ir.cipher import Operation, Program
 from hemm_torch.ir.graph import Linear, Node
 from hemm_torch.kernels.bootstrap.method import BootstrapStep
 from hemm_torch.kernels.bootstrap.registry import bootstrapper_for
@@ -60,7 +60,7 @@ class Estimate:
         for operation, work, level in self.works:
             works.append(replace(work, counts=dict(work.counts)))
             for spent, counts in work.counts.items():
-                if counts.encodings and all(x.type.encoding is not Encoding.CLEAR for x in operation.sources):
+                if counts.encodings and operation.caches_encodings:
                     size = plaintext_bytes(parameters, parameters.limbs(level - spent))
                     cached = min(counts.encodings, int(room // size))
                     works[-1].counts[spent] = replace(counts, encodings=counts.encodings - cached)
@@ -86,6 +86,8 @@ class Estimate:
             [cost.transfer(x.layout, x.level, self.block_rows, up=up) for _, x in values]
             for values, up in ((sent, True), (program.outputs, False))
         )
+        if program.checked_layers:
+            down.append(cost.transfer(program.inputs[0].type.tiling.with_features(1), 0, self.block_rows, up=False))
         return sum(x.client_seconds for x in up + down), sum(x.nbytes for x in up), sum(x.nbytes for x in down)
 
     @cached_property

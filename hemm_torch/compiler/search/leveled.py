@@ -15,6 +15,7 @@ from hemm_torch.kernels.cost import CostModel
 from hemm_torch.kernels.matmul.registry import NotApplicable
 
 _RINGS_COMPARED = 2
+_SLOWDOWN_FOR_AN_EXTRA = 1.05
 # Slots take at least this long for each term of a product, with a plaintext and with a ciphertext.
 _SECONDS_FOR_A_TERM = (0.5e-9, 5e-9)
 
@@ -45,7 +46,7 @@ class LeveledSearch(Search):
             raise self._refusal or self._too_deep()
         parameters, designs, layouts = best
         if problem.batched and not problem.forced and not self.options.encrypt_weights:
-            designs += self._for_large_batches(parameters, layouts, designs)
+            parameters, designs = self._with_large_batches(parameters, layouts, designs)
         return self.candidate(parameters, designs, rows)
 
     def _least_seconds(self) -> float:
@@ -92,20 +93,30 @@ class LeveledSearch(Search):
                 best, least = design, own
         return best
 
-    def _for_large_batches(
+    def _with_large_batches(
         self, parameters: Parameters, layouts: LayoutCandidates, designs: list[Design]
-    ) -> list[Design]:
-        """A ciphertext for each feature needs no rotation key, so any model can offer it."""
+    ) -> tuple[Parameters, list[Design]]:
+        """Adds the design with a ciphertext for each feature, which needs no rotation key and so suits any model."""
         widest = max(node.features for node in self.problem.scaling(()).depths) * len(parameters.base)
         is_offered = any(x.assignment.lanes == parameters.slots for x in designs)
         if is_offered or 32 * parameters.slots * widest > MAX_BLOCK_BYTES:
-            return []
+            return parameters, designs
         with suppress(NotApplicable):
             (design,) = self.designs(layouts.context, [layouts.for_large_batches()])
-            serves = any(design.scaling is x.scaling for x in designs) or self.chooser.serves(parameters, design)
-            if serves and not any(self.candidate(parameters, [design], [parameters.slots]).rank[:2]):
-                return [design]
-        return []
+            shared = self._serving_too(parameters, designs, design)
+            if shared and not any(self.candidate(shared, [design], [shared.slots]).rank[:2]):
+                return shared, [*designs, design]
+        return parameters, designs
+
+    def _serving_too(self, parameters: Parameters, designs: list[Design], extra: Design) -> Parameters | None:
+        """Returns these parameters if they serve a further design, or else hardly slower ones that fit its checks."""
+        alike = any(extra.scaling is x.scaling and extra.checks == x.checks for x in designs)
+        if alike or self.chooser.serves(parameters, extra):
+            return parameters
+        if not (extra.checks.choices and (roomier := self.chooser.choose(parameters.ring_degree, [*designs, extra]))):
+            return None
+        before, after = (self.candidate(x, designs, self.problem.rows).rank for x in (parameters, roomier))
+        return roomier if after <= before._replace(seconds=before.seconds * _SLOWDOWN_FOR_AN_EXTRA) else None
 
     def _too_deep(self) -> HemmError:
         scaling = self.problem.scaling(())

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from hemm_torch.compiler.layout.assignment import Assignment, LayoutContext
+from hemm_torch.compiler.levels.scaling import LevelCost
 from hemm_torch.compiler.parameters.chooser import ParameterChooser
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.estimate import Candidate, Estimate
 from hemm_torch.compiler.schedule.slots import Design
 from hemm_torch.core import HemmError, Parameters
+from hemm_torch.ir.graph import Node
 from hemm_torch.kernels.matmul.registry import NotApplicable
 
 
@@ -32,14 +34,22 @@ class Search(ABC):
         """Completes the assignments and counts their levels. It raises if a layer has no kernel in any of them."""
         designs, refusal = [], None
         for assignment in assignments:
-            scaling = self.problem.scaling(assignment.level_costs)
             try:
-                designs.append(Design(self.problem, context.completed(assignment), scaling, scaling.leveled))
+                designs.append(self._design(context.completed(assignment), assignment.level_costs))
             except NotApplicable as error:
                 refusal = error
         if refusal and not designs:
             raise refusal
         return designs
+
+    def _design(self, assignment: Assignment, costs: tuple[tuple[Node, LevelCost], ...]) -> Design:
+        """Returns the design without bootstraps, which is deeper than the graph only if a range check needs that."""
+        problem, scaling = self.problem, self.problem.scaling(costs)
+        design = Design(problem, assignment, scaling, scaling.leveled)
+        needed = (design.least_level(node, bootstraps=False) + scaling.depths[node] for node in problem.reaches)
+        if (spare := max(needed, default=0) - scaling.depth) > 0:
+            scaling = problem.scaling(costs, spare)
+        return Design(problem, assignment, scaling, scaling.leveled)
 
     def candidate(self, parameters: Parameters, designs: Sequence[Design], rows: Sequence[int]) -> Candidate:
         """Emits and prices the designs. Those past the numbers of `rows` are extras, for a full block."""

@@ -14,12 +14,14 @@ from hemm_torch.model.arrangement import Arrangement
 from hemm_torch.model.signature import Key, Signature
 
 
-def capture(network: Any, example: Any, batch_dim: int | str | None) -> Captured:
-    """Returns the model's graph for one row, checked against the model itself at several batch sizes."""
+def capture(network: Any, original: Any, example: Any, batch_dim: int | str | None) -> Captured:
+    """Returns the graph of `network` for one row, checked against the `original` model at several batch sizes."""
     signature, tensors = Signature.of(example)
     # A boolean tensor after the first input is a mask, and stays one.
     values = [key for i, key in enumerate(signature.encrypted) if i == 0 or tensors[key].dtype != torch.bool]
-    tensors |= {key: _as_model_input(network, tensors[key]) for key in values}
+    cast = {key: _as_model_input(network, tensors[key]) for key in values}
+    if any(x.dtype != tensors[key].dtype for key, x in cast.items()) and not _takes(original, signature, tensors):
+        tensors |= cast
     shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
 
     failure: Exception | None = None
@@ -31,13 +33,13 @@ def capture(network: Any, example: Any, batch_dim: int | str | None) -> Captured
             arrangements[key] = Arrangement(shapes[key], row_dims[:1] if batched else ())
         try:
             # A size that the example does not have exposes a batch size that is written into the model.
-            return _checked(network, signature, tensors, arrangements, 5 if size == 3 else 3)
+            return _checked(network, original, signature, tensors, arrangements, 5 if size == 3 else 3)
         except Exception as error:  # The user's `forward` may fail in any way on a shape that it never meant to take.
             failure = error
 
     whole = {key: Arrangement(shape, ()) for key, shape in shapes.items()}
     try:
-        captured = _checked(network, signature, tensors, whole, 1)
+        captured = _checked(network, original, signature, tensors, whole, 1)
     except HemmError:
         raise
     except Exception as error:
@@ -49,6 +51,15 @@ def capture(network: Any, example: Any, batch_dim: int | str | None) -> Captured
             f"batch_dim={batch_dim} is not a batch ({failure or 'the inputs do not share it'}). Use 'auto' or None."
         )
     return captured
+
+
+def _takes(network: Any, signature: Signature, tensors: Mapping[Key, torch.Tensor]) -> bool:
+    """Tells whether the model runs on these dtypes. It may then treat them in its own way, as by scaling bytes."""
+    try:
+        signature.call(network, {key: x.clone() for key, x in tensors.items()})
+    except Exception:  # The user's `forward` may fail in any way on a dtype that it never meant to take.
+        return False
+    return True
 
 
 def _as_model_input(network: Any, tensor: torch.Tensor) -> torch.Tensor:
@@ -71,13 +82,14 @@ def _candidates(shapes: list[tuple[int, ...]], batch_dim: int | str | None) -> I
 
 def _checked(
     network: Any,
+    original: Any,
     signature: Signature,
     example: dict[Key, torch.Tensor],
     arrangements: Mapping[Key, Arrangement],
     batch: int,
 ) -> Captured:
     graph, interface = trace(network, signature, example, arrangements, batch)
-    captured = Captured(network, without_spent_masks(graph, interface.plain_program), interface, example)
+    captured = Captured(original, without_spent_masks(graph, interface.plain_program), interface, example)
     if interface.lead.row_dims:
         captured.verify_batches()
     captured.verify(example)

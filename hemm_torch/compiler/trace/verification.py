@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
+from hemm_torch.compiler.trace.rounding import rounding_errors
 from hemm_torch.core import Floats, HemmError, Indices
 from hemm_torch.core.progress import tracked
 from hemm_torch.ir.graph import Graph
@@ -17,6 +19,8 @@ from hemm_torch.model.interface import Interface, Output, with_batch
 from hemm_torch.model.signature import Key
 
 _COMPARED_ROWS = 16
+# The graph may differ from the model by this share of the spread of an output, and by this many times its rounding.
+_SHARE_OF_SPREAD, _ROUNDINGS = 1e-4, 4
 # The large batch that is tried has about this many values over all layers, and at most this many items.
 _LARGE_BATCH_VALUES = 2**21
 _LARGE_BATCH = 10_007
@@ -24,28 +28,30 @@ _LARGE_BATCH = 10_007
 
 @dataclass(frozen=True)
 class Captured:
-    """A model with its graph, its interface, and the tensors of its example."""
+    """The user's own model with its traced graph, its interface, and the tensors of its example."""
 
     network: Any
     graph: Graph
     interface: Interface
     example: dict[Key, torch.Tensor]
 
-    def verify(self, tensors: Mapping[Key, torch.Tensor]) -> None:
-        """Raises unless the graph gives the model's results. Takes the outputs' dtypes from those."""
-        interface = self.interface
+    def verify(self, tensors: Mapping[Key, torch.Tensor], graph: Graph | None = None) -> None:
+        """Raises unless the graph gives the model's results. Takes the outputs' dtypes from those.
+
+        `graph` is a later form of the traced one, to check in its place.
+        """
+        interface, graph = self.interface, graph or self.graph
         batch = common_batch(interface.arrangements, tensors)
         tensors = {key: tensors[key].to(tensor.dtype) for key, tensor in self.example.items()}
         picked = np.unique(np.linspace(0, interface.lead.rows_for(batch) - 1, _COMPARED_ROWS).astype(int))
-        values = self.graph.evaluate(self._rows_at(tensors, picked))
-        # The model rounds in its own dtype, relative to values that may be far larger than its result.
-        largest = max(float(abs(value).max()) for value in values.values())
+        values = graph.evaluate(inputs := self._rows_at(tensors, picked))
 
         planned, returned = tree_leaves(interface.structure), self._returned(tensors)
         constants = [None if isinstance(x, Output) else x for x in planned]
         _require(constants == [None if torch.is_tensor(x) else x for x in returned])
-        results = filter(torch.is_tensor, returned)
-        for output, node, result in zip(interface.outputs, self.graph.outputs, results, strict=True):
+        results = list(filter(torch.is_tensor, returned))
+        rounding = cache(lambda: rounding_errors(self.graph, inputs, self._epsilon([*results, *tensors.values()])))
+        for number, (output, node, result) in enumerate(zip(interface.outputs, graph.outputs, results, strict=True)):
             if not result.isfinite().all():
                 raise HemmError(
                     "The model gives nan or inf on the example or calibration. Give inputs that it can handle."
@@ -55,9 +61,8 @@ class Captured:
                 output.single_shape, result = tuple(result.shape), result.reshape(full_shape)
             _require(result.shape == full_shape)
             expected = output.arrangement.to_rows(result)[picked].double().numpy()
-            epsilons = [torch.finfo(x.dtype).eps for x in (result, *tensors.values()) if x.is_floating_point()]
-            allowed = 1e-4 * abs(expected).max() + 32 * max(epsilons, default=0) * largest
-            _require(abs(values[node][:, output.columns] - expected).max() <= allowed)
+            error, allowed = abs(values[node][:, output.columns] - expected).max(), _SHARE_OF_SPREAD * np.ptp(expected)
+            _require(error <= allowed or error <= allowed + _ROUNDINGS * rounding()[number])
 
     def verify_batches(self) -> None:
         """Raises unless the model treats rows alike at other batch sizes too. A batch of one may be ruled out."""
@@ -65,11 +70,23 @@ class Captured:
         _require(self._plain_rows_are_independent())
         values_per_item = interface.lead.rows_for(1) * sum(x.features for x in (*self.graph.inputs, *self.graph.nodes))
         for batch in tracked([2, max(4, min(_LARGE_BATCH, _LARGE_BATCH_VALUES // values_per_item))]):
-            self.verify(with_batch(interface.arrangements, self.example, batch))
+            self.verify(self._telling(with_batch(interface.arrangements, self.example, batch)))
         try:
-            self.verify(with_batch(interface.arrangements, self.example, 1))
+            self.verify(self._telling(with_batch(interface.arrangements, self.example, 1)))
         except (HemmError, RuntimeError, IndexError, ValueError):
             interface.encrypted.update({key: replace(a, least_batch=2) for key, a in interface.encrypted.items()})
+
+    def _telling(self, tensors: dict[Key, torch.Tensor]) -> dict[Key, torch.Tensor]:
+        """An example of zeros would hide any factor, so random values take its place."""
+        first = tensors[key := self.interface.signature.encrypted[0]]
+        if first.any() or not first.is_floating_point():
+            return tensors
+        return tensors | {key: torch.rand(first.shape, generator=torch.Generator().manual_seed(0)).to(first.dtype)}
+
+    def _epsilon(self, tensors: list[torch.Tensor]) -> float:
+        """Returns the precision of the coarsest dtype among these tensors and the weights."""
+        weights = self.network.parameters() if isinstance(self.network, torch.nn.Module) else ()
+        return max((torch.finfo(x.dtype).eps for x in (*tensors, *weights) if x.is_floating_point()), default=0.0)
 
     def _rows_at(self, tensors: Mapping[Key, torch.Tensor], picked: Indices) -> list[Floats]:
         """Returns those rows of the graph's inputs. The slow plain program replays only the items that hold them."""
@@ -109,5 +126,5 @@ def _require(agrees: object) -> None:
     if not agrees:
         raise HemmError(
             "The traced model does not give the model's own result. Its forward must be deterministic, keep no "
-            "state between calls, and treat encrypted tensors as it does plain ones."
+            "state between calls, and treat encrypted tensors and layers as it does plain ones, whatever their type."
         )

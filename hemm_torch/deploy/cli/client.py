@@ -1,6 +1,7 @@
 """The client's commands: `keygen`, `encrypt` and `decrypt`."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -12,6 +13,7 @@ from hemm_torch.deploy.cli import arrays, places
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.formats.disk import require_writable
 from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.signature import plain
 from hemm_torch.model.spec import Spec
 
 
@@ -53,7 +55,10 @@ def _encrypt_arguments(parser: ArgumentParser) -> None:
     under = parser.add_mutually_exclusive_group(required=True).add_argument
     under("--secret", type=Path, metavar="FILE", help="the secret key")
     under("--keys", type=Path, metavar="FILE", help="or the public keys, which give larger ciphertexts")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FILE")
+    add("--out-of-range", choices=("raise", "clip"), default="raise", help="for inputs past the allowed range")
+    add("--insecure", action="store_true", help="accept simulated or insecure public keys, for tests")
 
 
 def _encrypt(arguments: Namespace) -> Report:
@@ -70,13 +75,18 @@ def _encrypt(arguments: Namespace) -> Report:
             encrypted = model.encrypt_weights(holder.public_keys if isinstance(holder, Client) else holder)
     else:
         values = arrays.read_inputs(arguments.inputs, [key for key in signature.keys if key not in signature.fixed])
+        # The report names the plain inputs.
+        marked = {key: plain(x) if key in signature.plain else x for key, x in values.items()}
+        options = {"out_of_range": arguments.out_of_range} | (
+            {"insecure": arguments.insecure} if arguments.keys else {}
+        )
         start = perf_counter()
         with progress("Encrypting"):
-            encrypted = signature.call(holder.encrypt, values)
+            encrypted = signature.call(partial(holder.encrypt, **options), marked)
     report = places.saved(encrypted, arguments.output, "Encrypted", perf_counter() - start)
-    plain = [] if arguments.model else list(signature.plain)
-    note = f" The inputs {plain} are plain, and the server can read them." if plain else ""
-    return Report(report.text + note, {**report.data, "plain": plain})
+    readable = [] if arguments.model else list(signature.plain)
+    note = f" The inputs {readable} are plain, and the server can read them." if readable else ""
+    return Report(report.text + note, {**report.data, "plain": readable})
 
 
 def _decrypt_arguments(parser: ArgumentParser) -> None:
@@ -84,6 +94,7 @@ def _decrypt_arguments(parser: ArgumentParser) -> None:
     add("input", type=Path, metavar="FILE", help="what `run` wrote")
     add("--secret", type=Path, required=True, metavar="FILE", help="the secret key")
     add("-o", "--output", type=Path, metavar="FILE", help="a .npy or .safetensors file (default: print the values)")
+    add("--out-of-range", choices=("raise", "nan"), default="raise", help="for rows that have left a range")
 
 
 def _decrypt(arguments: Namespace) -> Report:
@@ -94,7 +105,7 @@ def _decrypt(arguments: Namespace) -> Report:
     client = places.load_client(arguments.secret)
     encrypted = places.load_encrypted(arguments.input, client)
     with progress("Decrypting"):
-        tensors = arrays.named_tensors(client.decrypt(encrypted))
+        tensors = arrays.named_tensors(client.decrypt(encrypted, out_of_range=arguments.out_of_range))
     if output is None:
         values = {name: tensor.tolist() for name, tensor in tensors.items()}
         return Report("\n".join(f"{name}: {tensor}" for name, tensor in tensors.items()), {"values": values})

@@ -94,7 +94,7 @@ def _schedule_data(schedule: Schedule) -> dict[str, Any]:
 
 def _step_data(step: Step) -> dict[str, Any]:
     names = ("name", "folded", "shape", "algorithm", "degree", "levels", "bootstraps", "counts", "seconds", "range")
-    return _picked(step, *names) | {"proved": bool(step.proved)}
+    return _picked(step, *names) | {"proved": bool(step.proved), "status": step.status}
 
 
 def _picked(source: object, *names: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.model.module import EncryptedModel
 from hemm_torch.model.plan import Step
 from hemm_torch.model.spec import Origin
+from hemm_torch.tensor import encrypted_in
 
 
 def _arguments(parser: ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def _run(arguments: Namespace) -> Report:
         raise HemmError(f"{arguments.keys} is for another model than {arguments.model}. Make keys from its spec.")
     request = places.load_encrypted(arguments.input, keys)
     # The model checks the claim. Until then it only sizes the bar.
-    origin, schedules = places.encrypted_in(request)[0].origin, dict(enumerate(model.plan.schedules))
+    origin, schedules = encrypted_in(request)[0].origin, dict(enumerate(model.plan.schedules))
     steps = schedules.get(origin.packing if isinstance(origin, Origin) else 0, schedules[0]).steps
     start = perf_counter()
     with progress("Running", sum(map(_share, steps))) as bar:

@@ -1,6 +1,5 @@
 """The function `connect`, and the objects through which a client calls a served model."""
 
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -9,8 +8,9 @@ from typing import Any
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.server import LayerSpec
 from hemm_torch.client.public_keys import PublicKeys
+from hemm_torch.client.splitting import SplittingCall
 from hemm_torch.compiler.options import require_number
-from hemm_torch.core import HemmError
+from hemm_torch.core import HemmError, require_choice
 from hemm_torch.core.parameters import check_security_level
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
@@ -56,23 +56,30 @@ class _Remote(AbstractContextManager[Any]):
 
 
 class RemoteModel(_Remote):
-    """A served model as a function of plain tensors. Threads may share it."""
+    """A served model as a function of plain tensors. Threads and forked processes may share it."""
 
-    def __init__(self, session: Session, spec: Spec, make_client: Callable[[], Client]) -> None:
+    def __init__(
+        self, session: Session, spec: Spec, make_client: Callable[[], Client], out_of_range: str = "raise"
+    ) -> None:
         super().__init__(session)
         self.spec = spec
-        self._make_client, self._lock = make_client, threading.Lock()
+        self._make_client, self._out_of_range = make_client, out_of_range
         self._client: Client | None = None
 
     @property
     def client(self) -> Client:
         """The client that holds the keys. Unless `connect` was given one, it is made on first use."""
-        with self._lock:
+        with self._session.client_lock:
             self._client = self._client or self._make_client()
             return self._client
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.client.decrypt(self.run(self.client.encrypt(*args, **kwargs)))
+        if self._out_of_range == "raise":
+            return self.client.decrypt(self.run(self.client.encrypt(*args, **kwargs)))
+        signature = self.spec.signature
+        assert signature is not None
+        values = signature.bind(args, kwargs, (*signature.encrypted, *signature.plain))
+        return SplittingCall(self.client, signature, self.run, self._out_of_range == "clip")(values)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """Runs only the server's part, from encrypted tensors to encrypted tensors. It needs no secret key."""
@@ -104,6 +111,7 @@ def connect(
     security: int = 128,
     timeout: float | None = None,
     retry_seconds: float = 60,
+    out_of_range: str = "raise",
 ) -> Any:
     """Fetches a server's spec. Gives a `RemoteModel`, or a `RemoteServer` if it serves the layers of a hybrid.
 
@@ -115,7 +123,10 @@ def connect(
         security: The least security in bits that is accepted.
         timeout: The seconds to wait for an answer. By default there is no limit.
         retry_seconds: How long a call keeps trying while the server is away or busy.
+        out_of_range: "raise"; "nan", for the rows that leave a range at the input or inside; or "clip", which clamps
+            the inputs first. The last two send spoiled rows again in halves, which tells the server of the outlier.
     """
+    require_choice("out_of_range", out_of_range, ("raise", "nan", "clip"))
     if security is None:
         raise HemmError("security=None is not for a network. Give 128, 192 or 256.")
     check_security_level(security)
@@ -130,22 +141,23 @@ def connect(
     if not isinstance(served, Spec):
         if client is not None or backend is not None:
             raise HemmError("This server has the layers of a hybrid model. Choose their keys with hybrid's client=.")
+        if out_of_range != "raise":
+            raise HemmError("This server has the layers of a hybrid model, whose rows out of range always raise.")
         for layer in served.values():
-            _require_acceptable(layer.spec, security, plain_inputs=False)
+            _require_acceptable(layer.spec, security)
+            layer.require_all_encrypted()
         return RemoteServer(session, served)
-    _require_acceptable(served, security, plain_inputs=True)
+    _require_acceptable(served, security)
     if client is None:
-        return RemoteModel(session, served, partial(Client, served, security=security, backend=backend))
+        return RemoteModel(session, served, partial(Client, served, security=security, backend=backend), out_of_range)
     # A fingerprint is only a claim, and the signature decides what leaves unencrypted.
     if (client.spec.fingerprint, client.spec.signature) != (served.fingerprint, served.signature):
         raise HemmError(f"The client's keys are for another model than that of {transport.url}. Leave client=None.")
     protocol.require_secure(client.public_keys.evaluator.backend.name, client.spec.parameters, security)
-    return RemoteModel(session, served, lambda: client)
+    return RemoteModel(session, served, lambda: client, out_of_range)
 
 
-def _require_acceptable(spec: Spec, security: int, *, plain_inputs: bool) -> None:
+def _require_acceptable(spec: Spec, security: int) -> None:
     protocol.require_secure(spec.backend, spec.parameters, security)
     if spec.signature is None:
         raise HemmError("The server's spec is for general keys, and so for no model. Check the URL.")
-    if spec.signature.plain and not plain_inputs:
-        raise HemmError("The server asks for a layer's input unencrypted, as no hybrid does. Do not use this server.")

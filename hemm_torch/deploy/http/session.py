@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from hemm_torch.client.public_keys import PublicKeys
 from hemm_torch.core import HemmError
+from hemm_torch.core.forks import renew_now_and_after_forks
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
 from hemm_torch.deploy.http.protocol import Refusal, require_secure
@@ -28,8 +29,12 @@ class Session:
         self.transport, self._security, self._retry_seconds = transport, security, retry_seconds
         self._digests: dict[str, str] = {}
         """Maps the id of each set of keys that the server is thought to have to the SHA-256 of its file."""
-        self._upload_lock = threading.Lock()
+        renew_now_and_after_forks(self)
         self._limits = self._fetch_limits()
+
+    def renew(self) -> None:
+        # Another thread may have held a lock during the fork.
+        self._upload_lock, self.client_lock = threading.Lock(), threading.Lock()
 
     def run(self, keys: PublicKeys, inputs: Any, layer: str | None = None) -> Any:
         require_secure(keys.evaluator.backend.name, keys.evaluator.parameters, self._security)

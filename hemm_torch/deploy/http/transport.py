@@ -1,13 +1,17 @@
 """The client's HTTP connection. It handles the URL, the token and TLS, and turns failures into `HemmError`s."""
 
+import os
 import ssl
+import threading
 import weakref
 from collections.abc import Iterable
+from functools import partial
 from http import HTTPStatus
 
 import httpx
 
 from hemm_torch.core import HemmError
+from hemm_torch.core.forks import renew_now_and_after_forks
 from hemm_torch.deploy.http.protocol import BINARY, Refusal, is_loopback, require_token
 from hemm_torch.formats.disk import FilePath
 
@@ -26,7 +30,8 @@ class Transport:
         self.url = str(address).rstrip("/")
         if certificate is not None and address.scheme != "https":
             raise HemmError(f"A certificate is given, but {self.url} has no TLS. Begin the URL with https://.")
-        self._http = httpx.Client(
+        self._open = partial(
+            httpx.Client,
             base_url=address,
             headers={"Authorization": f"Bearer {token}"} if token else {},
             verify=_trusted(certificate),
@@ -34,12 +39,31 @@ class Transport:
             # The environment's proxy has another loopback than ours.
             trust_env=not is_loopback(address.host),
         )
-        self.close = weakref.finalize(self, self._http.close)
+        self._client: httpx.Client | None = None
+        self._closed = False
+        renew_now_and_after_forks(self)
+
+    def renew(self) -> None:
+        """Forgets the connections. Processes that shared one would read each other's answers."""
+        self._client, self._lock = None, threading.Lock()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._client:
+            self._client.close()
+
+    @property
+    def _http(self) -> httpx.Client:
+        with self._lock:
+            if self._client is None:
+                self._client = self._open()
+                weakref.finalize(self, _close_in, os.getpid(), self._client)
+            return self._client
 
     def send(
         self, method: str, path: str, body: Iterable[bytes] | None = None, size: int = 0, layer: str | None = None
     ) -> bytes:
-        if self._http.is_closed:
+        if self._closed:
             raise HemmError(f"The connection to {self.url} is closed. Call hemm.connect again.")
         headers = {} if body is None else {"Content-Length": str(size), "Content-Type": BINARY}
         query = None if layer is None else {"layer": layer}
@@ -61,6 +85,11 @@ class Transport:
             return response.content
         message = f"{self.url} answered {response.status_code}. {_detail(response)}"
         raise Unavailable(message) if response.status_code in _PASSING else Refusal(response.status_code, message)
+
+
+def _close_in(process: int, client: httpx.Client) -> None:
+    if os.getpid() == process:
+        client.close()
 
 
 def _parsed(url: str) -> httpx.URL:

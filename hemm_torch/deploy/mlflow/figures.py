@@ -66,10 +66,12 @@ def kind_of(step: Step) -> str:
 
 
 def ciphertext_bytes(tensors: Iterable[EncryptedTensor]) -> int:
-    """Ciphertexts of slots are alike in size, so just one of each tensor is serialized."""
+    """Ciphertexts of slots are alike in size, so just one of each tensor is serialized, unless it has evidence."""
     distinct = {id(x.store): x for x in tensors}.values()
     return sum(
-        x.nbytes if isinstance(x.store, MatrixStore) else x.ciphertext_count * len(x.ciphertext_bytes(0))
+        x.nbytes
+        if isinstance(x.store, MatrixStore) or x.store.evidence
+        else x.ciphertext_count * len(x.ciphertext_bytes(0))
         for x in distinct
     )
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -42,12 +43,11 @@ class _Part:
         (number, lanes), ciphertexts = self.store.rows, self.store.ciphertexts
         tiles = len(ciphertexts.items) // math.ceil(number / lanes)
         items = ciphertexts.items[start // lanes * tiles : math.ceil(stop / lanes) * tiles]
-        return self._with(replace(ciphertexts, items=items), stop - start)
+        return replace(self, store=_with(self.store, replace(ciphertexts, items=items), stop - start))
 
     @staticmethod
-    def joined(parts: Sequence[_Part]) -> _Part:
-        stores = [part.store for part in parts]
-        return parts[0]._with(Ciphertexts.join([x.ciphertexts for x in stores]), sum(x.rows.number for x in stores))
+    def joined(parts: Sequence[_Part], join: Callable[[tuple[CiphertextStore, ...]], CiphertextStore]) -> _Part:
+        return replace(parts[0], store=join(tuple(part.store for part in parts)))
 
     def tensor(self, arrangement: Arrangement, batch: int) -> EncryptedTensor:
         index = self.first
@@ -56,15 +56,17 @@ class _Part:
             index = index + offsets.reshape(-1, *[1] * (index.ndim - arrangement.row_dims[0] - 1))
         return EncryptedTensor(View(self.store, index), self.dtype, self.origin)
 
-    def _with(self, ciphertexts: Ciphertexts, rows: int) -> _Part:
-        store = replace(self.store, ciphertexts=ciphertexts, rows=self.store.rows._replace(number=rows))
-        return replace(self, store=store)
+
+def _with(store: CiphertextStore, ciphertexts: Ciphertexts, rows: int) -> CiphertextStore:
+    return replace(store, ciphertexts=ciphertexts, rows=store.rows._replace(number=rows))
 
 
 def run_batch(compiled: Compiled, values: Mapping[Key, Any], dispatch: Dispatch) -> Any:
     interface = compiled.interface
     plain = compiled.plain_tensors(values)
     batch = common_batch(interface.arrangements, {**values, **plain})
+    # A worker would count the rows from the start of its own part.
+    compiled.require_in_range(compiled.plain_rows(plain, batch)[1])
     parts = {key: _Part.of(values[key], arrangement, batch) for key, arrangement in interface.encrypted.items()}
     cuts, rows = _cuts(compiled, values[next(iter(parts))], batch, dispatch.workers), interface.lead.rows_for(1)
 
@@ -73,10 +75,18 @@ def run_batch(compiled: Compiled, values: Mapping[Key, Any], dispatch: Dispatch)
         others = {key: _items(x, interface.arrangements[key], start, stop) for key, x in plain.items()}
         return [dispatch.put((encrypted, others, stop - start))]
 
+    @cache  # All outputs share their evidence.
+    def join(stores: tuple[CiphertextStore, ...]) -> CiphertextStore:
+        whole = _with(stores[0], Ciphertexts.join([x.ciphertexts for x in stores]), batch * rows)
+        evidence = zip(*(store.evidence for store in stores), strict=True)
+        return replace(
+            whole, evidence=tuple(own[0]._replace(store=join(tuple(x.store for x in own))) for own in evidence)
+        )
+
     results = dispatch.map(_run_part, (task(*ends) for ends in pairwise(cuts)), len(cuts) - 1)
     tensors = []
     for output, *pieces in zip(interface.outputs, *results, strict=True):
-        tensor = _Part.joined(pieces).tensor(output.arrangement, batch)
+        tensor = _Part.joined(pieces, join).tensor(output.arrangement, batch)
         tensors.append(tensor if batch > 1 or output.single_shape is None else tensor.reshape(output.single_shape))
     return interface.assemble(tensors)
 

@@ -12,6 +12,7 @@ _COUNTED = """
 """
 _STEP = record(
     Step,
+    {"checked": None},
     name=TEXT,
     folded=many(TEXT).or_else(()),
     shape=many(COUNT, least=2, most=4),

@@ -23,12 +23,15 @@ from hemm_torch.formats.v1.parameters import LEVEL, PARAMETERS
 from hemm_torch.formats.v2.kernels import KERNEL, TRANSFORM
 from hemm_torch.formats.v2.weights import WEIGHTS
 from hemm_torch.ir.cipher import Encoding, Program, Type, Value
+from hemm_torch.ir.evidence import RangeCheck
 from hemm_torch.ir.weights import Weights
 from hemm_torch.kernels.arithmetic import AddPlain, ScaleUp, SumOfProducts, WeightedSum
 from hemm_torch.kernels.bootstrap.fourier import Stage
+from hemm_torch.kernels.bootstrap.method import CheckRange
 from hemm_torch.kernels.bootstrap.openfhe import LibraryBootstrap
 from hemm_torch.kernels.bootstrap.reduction import ARCSINE_DEGREES, Reduction
 from hemm_torch.kernels.bootstrap.steps import EvalMod, FourierTransform, ModRaise, ToCoefficients, ToSlots
+from hemm_torch.kernels.masking import MaskUnused
 from hemm_torch.kernels.matmul.algorithm import MatrixProduct
 from hemm_torch.kernels.polynomial import EvaluateSeries
 from hemm_torch.kernels.transform import Repack, Select
@@ -54,6 +57,7 @@ _RIGHT = fields(index=optional(_STACK), weights=optional(WEIGHTS)).through(
 _STAGE = record(Stage, stride=POWER_OF_TWO, period=POWER_OF_TWO, wraps=BOOL, babies=POWER_OF_TWO)
 _FOURIER = shared(record(FourierTransform, stages=many(_STAGE, least=1), level=LEVEL, gain=POSITIVE, inverse=BOOL))
 _REDUCTION = record(Reduction, grade=whole(0, len(ARCSINE_DEGREES) - 1), rounding=POSITIVE, ratio=POSITIVE)
+_CHECK = optional(record(RangeCheck, squarings=whole(1, 64), amplitude=POSITIVE, masked=BOOL))
 _HEAD = {"sources": many(_VALUE, least=1), "result": _VALUE, "step": COUNT, "name": TEXT}
 _OPERATION = one_of(
     {
@@ -64,7 +68,9 @@ _OPERATION = one_of(
         "sum-of-products": record(SumOfProducts, **_HEAD, factors=many(FINITE)),
         "add-plain": record(AddPlain, **_HEAD, bias=FLOAT_VECTOR),
         "scale-up": record(ScaleUp, **_HEAD, multiplier=whole(-(2**300), 2**300)),
-        "series": record(EvaluateSeries, {"function": None}, **_HEAD, series=SCALED_SERIES, exact=BOOL),
+        "series": record(EvaluateSeries, {"function": None}, **_HEAD, series=SCALED_SERIES, exact=BOOL, check=_CHECK),
+        "check-range": record(CheckRange, **_HEAD, bound=POSITIVE, check=_CHECK),
+        "mask-unused": record(MaskUnused, **_HEAD, hidden=with_axes(INDICES, 1), bound=POSITIVE),
         "to-coefficients": record(ToCoefficients, **_HEAD, transform=_FOURIER, gain=POSITIVE, bound=POSITIVE),
         "mod-raise": record(ModRaise, **_HEAD, trace=many(POWER_OF_TWO)),
         "to-slots": record(ToSlots, **_HEAD, transform=_FOURIER),
@@ -80,4 +86,5 @@ PROGRAM = record(
     outputs=many(_VALUE, least=1),
     bounds=many(POSITIVE),
     encrypts_weights=BOOL.or_else(False),
+    evidence_limit=POSITIVE.or_else(0.0),
 )

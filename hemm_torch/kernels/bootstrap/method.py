@@ -12,14 +12,14 @@ import numpy as np
 from hemm_torch.backends.evaluator import Ciphertexts, is_whole
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.backends.simulate import Simulator, Slots
-from hemm_torch.core import RECALIBRATE, BootstrapParameters, Floats, Interval, Parameters
-from hemm_torch.ir.cipher import Context, Data, Operation, Program, ProgramBuilder, Value
+from hemm_torch.core import BootstrapParameters, Floats, Interval, Parameters, Work
+from hemm_torch.ir.cipher import Checked, Context, Data, Operation, Program, ProgramBuilder, Value
 from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.kernels.cost import CostModel, works_of
 from hemm_torch.layouts.tiling import Tiling
 
-# Up to this many times its bound, a bootstrap keeps 12 bits.
-_ROOM = 1.5
+BOOTSTRAP_REACH = 1.5
+"""Up to this many times its bound, a bootstrap keeps 12 bits."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,26 @@ class BootstrapStep(Operation):
     def fits_sources(self) -> bool:
         return len(self.sources) == 1 and self.is_typed(None, "layout", "unit")
 
-    def require_within(self, bound: float, values: Floats) -> None:
-        unit = self.result.type.unit
-        Interval(-_ROOM * bound * unit, _ROOM * bound * unit).require(
-            f"The result of {self.name}", values * unit, RECALIBRATE
-        )
+    def range_for(self, bound: float) -> Interval:
+        """Returns the real numbers that a bootstrap of slots of up to `bound` is valid on."""
+        most = BOOTSTRAP_REACH * bound * abs(self.result.type.unit)
+        return Interval(-most, most)
+
+
+@dataclass(frozen=True, eq=False)
+class CheckRange(Checked):
+    """Hands its source on, and adds evidence of whether it is within ±`bound`. A bootstrap would hide that."""
+
+    bound: float
+
+    def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
+        x: Ciphertexts = inputs[0]
+        self.add_evidence(context, x, self.bound)
+        return x
+
+    def work(self, backend: Backend, rows: int) -> Work:
+        return self.with_check(Work())
+
+    def fits_sources(self) -> bool:
+        own, check = self.result.type, self.check
+        return [x.type for x in self.sources] == [own] and bool(check and check.masked and check.fits(own.level))

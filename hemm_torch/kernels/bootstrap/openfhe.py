@@ -1,7 +1,6 @@
 """Bootstrapping by OpenFHE's own routine, with the way from our scale to its own and back."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import ClassVar, cast
@@ -21,7 +20,17 @@ from hemm_torch.backends.openfhe.recipe import (
     follows_the_recipe,
 )
 from hemm_torch.backends.protocol import Backend
-from hemm_torch.core import BootstrapParameters, Counts, Floats, HemmError, Matrix, Parameters, Work, find_primes
+from hemm_torch.core import (
+    BootstrapParameters,
+    Counts,
+    Floats,
+    HemmError,
+    Interval,
+    Matrix,
+    Parameters,
+    Work,
+    find_primes,
+)
 from hemm_torch.core.parameters import primes_below
 from hemm_torch.ir.cipher import Context, ProgramBuilder, Value
 from hemm_torch.kernels.arithmetic import emit_lowered
@@ -100,8 +109,9 @@ class LibraryBootstrap(BootstrapStep):
         deviation = _SINE_ERROR * 2.0**recipe.ratio_bits * math.sqrt(recipe.period) * self.bound
         return np.sin(angle * values) / angle + deviation * generator.standard_normal(values.shape)
 
-    def require_range(self, values: Sequence[Floats]) -> None:
-        self.require_within(self.bound, values[0])
+    @property
+    def valid_range(self) -> Interval:
+        return self.range_for(self.bound)
 
     def work(self, backend: Backend, rows: int) -> Work:
         parameters, recipe, one, work = backend.parameters, _recipe(backend.parameters), Work(), Work()

@@ -4,7 +4,6 @@ With the way to the coefficients first, it runs on few primes, and the reduction
 Between the first step and the third, two real ciphertexts travel as the real and the imaginary part of one.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
@@ -14,7 +13,7 @@ import numpy as np
 
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
 from hemm_torch.backends.protocol import Backend, BootstrappingBackend, Ciphertext, Plaintext
-from hemm_torch.core import Counts, Floats, Parameters, Work
+from hemm_torch.core import Counts, Floats, Interval, Parameters, Work
 from hemm_torch.ir.cipher import Context, Encoding
 from hemm_torch.kernels.baby_giant import BabyGiantSteps
 from hemm_torch.kernels.bootstrap.fourier import Stage
@@ -88,8 +87,9 @@ class ToCoefficients(BootstrapStep):
         work.include(self.transform.work(backend), times=_pairs(self))
         return work
 
-    def require_range(self, values: Sequence[Floats]) -> None:
-        self.require_within(self.bound, values[0])
+    @property
+    def valid_range(self) -> Interval:
+        return self.range_for(self.bound)
 
     def fits_sources(self) -> bool:
         levels = self.sources[0].type.level - (not is_whole(self.gain)), len(self.transform.stages)

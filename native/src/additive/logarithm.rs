@@ -28,42 +28,39 @@ impl<C: Curve> Table<C> {
     }
 
     /// `None` if one of them is past `±bound`.
+    ///
+    /// Every point takes all giant steps that the bound allows, so that the time does not tell its value.
     pub fn logarithms(&self, points: &[C], bound: i64) -> Option<Vec<i64>> {
-        let share = points.len().div_ceil(4 * rayon::current_num_threads()).clamp(1, BATCH);
-        let found: Option<Vec<_>> = points.par_chunks(share).map(|some| self.search(some, bound)).collect();
-        Some(found?.concat()).filter(|values| values.iter().all(|value| value.abs() <= bound))
+        let stride = 2 * i64::from(self.radius);
+        let reach = (bound + stride / 2) / stride;
+        let steps = (2 * reach + 1) as usize;
+        let run = steps.min(BATCH);
+        let jump = C::whole(stride * run as i64);
+        let starts: Vec<C> =
+            successors(Some(C::whole(reach * stride)), |start| Some(*start - jump)).take(steps.div_ceil(run)).collect();
+        let group = (BATCH / run).min(points.len().div_ceil(4 * rayon::current_num_threads())).max(1);
+
+        let search = |some: &[C]| {
+            let runs = starts.par_iter().enumerate().map(|(number, &start)| {
+                let first = (number * run) as i64 - reach;
+                self.walk(some, start, run).map(|found| found.map(|value| value + first * stride)).collect()
+            });
+            runs.reduce(|| vec![None; some.len()], |a: Vec<_>, b| a.iter().zip(b).map(|(a, b)| a.or(b)).collect())
+        };
+        let found: Vec<Option<i64>> = points.par_chunks(group).flat_map_iter(search).collect();
+        found.into_iter().map(|value| value.filter(|value| value.abs() <= bound)).collect()
     }
 
-    /// Walks outward from zero, both ways, since results are mostly far smaller than their bound.
-    fn search(&self, points: &[C], bound: i64) -> Option<Vec<i64>> {
-        let stride = 2 * i64::from(self.radius);
+    /// The logarithm of each point plus `start`, if it lies within that many giant steps.
+    fn walk(&self, points: &[C], start: C, steps: usize) -> impl Iterator<Item = Option<i64>> {
+        let visits = |point: &C| successors(Some(*point + start), |rest| Some(*rest - self.giant_step)).take(steps);
+        let remainders: Vec<C> = points.iter().flat_map(visits).collect();
         let mut found = vec![None; points.len()];
-        // Each walker has a point's position, what it has taken off that point, and the remainder.
-        let mut walkers: Vec<(usize, i64, C)> = (points.iter().enumerate())
-            .flat_map(|(position, &point)| [(position, 0, point), (position, -stride, point + self.giant_step)])
-            .collect();
-        let mut steps = 1;
-        while let Some(&(_, taken, _)) = walkers.first() {
-            if taken > bound + stride {
-                return None;
+        for (visit, fingerprint) in C::fingerprints(&remainders).iter().enumerate() {
+            if let Some(&rest) = self.baby_steps.get(fingerprint) {
+                found[visit / steps] = Some((visit % steps) as i64 * 2 * i64::from(self.radius) + i64::from(rest));
             }
-            let mut visited = Vec::with_capacity(walkers.len() * steps);
-            for walker in &mut walkers {
-                let (stride, step) = if walker.1 < 0 { (-stride, -self.giant_step) } else { (stride, self.giant_step) };
-                for _ in 0..steps {
-                    visited.push(*walker);
-                    *walker = (walker.0, walker.1 + stride, walker.2 - step);
-                }
-            }
-            let remainders: Vec<C> = visited.iter().map(|visit| visit.2).collect();
-            for (fingerprint, (position, taken, _)) in C::fingerprints(&remainders).iter().zip(visited) {
-                if let Some(&rest) = self.baby_steps.get(fingerprint) {
-                    found[position] = Some(taken + i64::from(rest));
-                }
-            }
-            walkers.retain(|walker| found[walker.0].is_none());
-            steps = (2 * steps).min(BATCH.div_ceil(walkers.len().max(1)));
         }
-        found.into_iter().collect()
+        found.into_iter()
     }
 }

@@ -50,6 +50,27 @@ def test_an_insecure_spec_needs_a_flag(shell, options):
     shell.report(f"convert networks.py:linear --example x.npy {OUTPUTS} {options}")
     assert "pass --insecure in a test" in shell.error(KEYGEN.removesuffix(" --insecure"))
     assert not Path("secret.hemm").exists()
+    shell.report(KEYGEN)
+    assert "pass --insecure in a test" in shell.error("encrypt x.npy --keys keys.hemm -o x.hemm")
+    assert not Path("x.hemm").exists()
+    shell.report("encrypt x.npy --keys keys.hemm -o x.hemm --insecure")
+
+
+def test_rows_out_of_range_are_named_or_clipped_or_nan(shell):
+    x = save("data.npy", torch.randn(300, 8))
+    hemm.save(model := hemm.convert(torch.nn.LayerNorm(8), x[:1], calibration=x, security=None), "model.hemm")
+    hemm.save(model.spec, "spec.hemm")
+    shell.report(KEYGEN)
+    rows = save("rows.npy", x[:3] * torch.tensor([[1], [0.05], [1]]))
+    rows[2, 0] = 99
+    save("rows.npy", rows)
+    encrypt, decrypt = "encrypt rows.npy --secret secret.hemm -o x.hemm", "decrypt y.hemm --secret secret.hemm -o y.npy"
+    assert "row 2" in shell.error(encrypt)
+    assert "clipped to the allowed range in row 2" in shell(f"{encrypt} --out-of-range clip")[2]
+    shell.report("run model.hemm x.hemm --keys keys.hemm -o y.hemm")
+    assert "row 1" in shell.error(decrypt)
+    shell.report(f"{decrypt} --out-of-range nan")
+    assert np.isnan(np.load("y.npy")).all(1).tolist() == [False, True, False]
 
 
 def test_wrong_files_are_named(shell):

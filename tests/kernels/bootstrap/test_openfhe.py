@@ -25,7 +25,7 @@ from tests.compiler.test_bootstrapped_models import assert_matches, bootstraps, 
 from tests.kernels.bootstrap.test_native import bootstrapped, decrypted, distorted, periodic
 from tests.support import needs_openfhe
 
-pytestmark = needs_openfhe
+pytestmark = [needs_openfhe, pytest.mark.usefixtures("_own_noise_only")]
 
 
 @cache

@@ -1,5 +1,9 @@
-"""The schema of tensors: stores of ciphertexts, and a structure of views of them."""
+"""The schema of tensors: stores of ciphertexts, and a structure of views of them.
 
+A file with evidence of range is of format 2, so that no older release reads its values without the evidence.
+"""
+
+import math
 from typing import Any
 
 import torch
@@ -16,8 +20,10 @@ from hemm_torch.formats.codec import (
     FINITE,
     REAL,
     SIZE,
+    TEXT,
     Codec,
     fields,
+    in_format,
     many,
     optional,
     record,
@@ -31,10 +37,11 @@ from hemm_torch.formats.v1.layouts import LAYOUTS, POWER_OF_TWO
 from hemm_torch.formats.v1.parameters import LEVEL
 from hemm_torch.formats.v1.specs import FINGERPRINT, check_layouts
 from hemm_torch.formats.v1.structures import KEY, structure
+from hemm_torch.ir.evidence import CheckedLayer
 from hemm_torch.layouts.tiling import Tiling
 from hemm_torch.model.spec import Origin
 from hemm_torch.tensor import EncryptedTensor, Rows, View
-from hemm_torch.tensor.ciphertext_store import CiphertextStore
+from hemm_torch.tensor.ciphertext_store import CiphertextStore, Evidence
 from hemm_torch.tensor.matrix_store import MatrixStore
 
 # Each slot or coefficient that a file really holds pays for its place in four indices.
@@ -55,36 +62,47 @@ _STORE = fields(
 )
 _ORIGIN = record(Origin, {"claimed": True}, fingerprint=FINGERPRINT, key=KEY, packing=COUNT)
 _VIEW = fields(store=COUNT, index=INDICES, dtype=DTYPE, origin=optional(_ORIGIN))
-_MESSAGE = fields(keys=optional(KEY_ID), stores=many(AS_IT_IS), value=AS_IT_IS)
+_EVIDENCE = fields(of=COUNT, store=COUNT, layers=many(row(TEXT, BOOL, build=CheckedLayer), least=1), by_row=BOOL)
+_MESSAGE = fields(
+    keys=optional(KEY_ID), stores=many(AS_IT_IS), value=AS_IT_IS, evidence=many(in_format(2, _EVIDENCE)).or_else(())
+)
 
 
 def write_tensors(value: Any, writer: Writer) -> Any:
     numbers: dict[CiphertextStore, int] = {}
-    stores = []
+    stores: list[Any] = []
+    evidence: list[dict[str, Any]] = []
 
-    def write_view(tensor: EncryptedTensor, writer: Writer) -> Any:
-        if (store := tensor.store) not in numbers:
+    def number_of(store: CiphertextStore) -> int:
+        if store not in numbers:
             if numbers and next(iter(numbers)).evaluator.key_id != store.evaluator.key_id:
                 raise HemmError("These tensors are under different keys. Save those of each client apart.")
             numbers[store] = len(numbers)
             stores.append(_write_store(store, writer))
-        view = {"store": numbers[store], "index": tensor.contents.index.numpy()}
+            evidence.extend({**x._asdict(), "of": numbers[store], "store": number_of(x.store)} for x in store.evidence)
+        return numbers[store]
+
+    def write_view(tensor: EncryptedTensor, writer: Writer) -> Any:
+        view = {"store": number_of(tensor.store), "index": tensor.contents.index.numpy()}
         return _VIEW.write({**view, "dtype": tensor.dtype, "origin": tensor.origin}, writer)
 
     data = _structure(AS_IT_IS._replace(write=write_view)).write(value, writer)
     key_id = next(iter(numbers)).evaluator.key_id if numbers else None
-    return _MESSAGE.write({"keys": key_id, "stores": stores, "value": data}, writer)
+    return _MESSAGE.write({"keys": key_id, "stores": stores, "value": data, "evidence": tuple(evidence)}, writer)
 
 
 def read_tensors(data: Any, reader: Reader, evaluator: Evaluator | None, *, general: bool) -> Any:
     """`general` says whether the keys are general ones."""
-    key_id, described, value = _MESSAGE.read(data, reader).values()
+    key_id, described, value, evidence = _MESSAGE.read(data, reader).values()
     require((key_id is None) == (not described), "it has keys or ciphertexts without the other")
     stores: list[CiphertextStore] = []
     if described:
         evaluator = _matching(evaluator, key_id, reader.frames.name)
         stores = [_read_store(store, reader, evaluator) for store in described]
         require(all(store.general == general for store in stores), "it mistakes the kind of its keys")
+    for parts in evidence:
+        _attach(stores, **parts)
+    require(not any(x.store.evidence for store in stores for x in store.evidence), "its evidence has evidence")
 
     def read_view(data: Any, reader: Reader) -> EncryptedTensor:
         number, index, dtype, origin = _VIEW.read(data, reader).values()
@@ -94,6 +112,14 @@ def read_tensors(data: Any, reader: Reader, evaluator: Evaluator | None, *, gene
         return EncryptedTensor(View(stores[number], torch.as_tensor(index)), dtype, origin)
 
     return _structure(AS_IT_IS._replace(read=read_view)).read(value, reader)
+
+
+def _attach(stores: list[CiphertextStore], of: int, store: int, layers: Any, by_row: bool) -> None:
+    require(max(of, store) < len(stores), "its evidence has no ciphertexts")
+    owner, own = stores[of], stores[store]
+    require(type(own) is CiphertextStore and own.features == 1 and 0 < own.bound < math.inf, "its evidence is amiss")
+    require(own.rows == owner.rows or not by_row, "its evidence is for other rows")
+    owner.evidence += (Evidence(own, layers, by_row),)
 
 
 def _structure(view: Codec) -> Codec:
