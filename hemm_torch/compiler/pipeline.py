@@ -97,9 +97,8 @@ def compile_model(
     batches = options.tuned_batches(common_batch(interface.arrangements, captured.example))
     rows, batched = [interface.lead.rows_for(batch) for batch in batches], bool(interface.lead.row_dims)
     shown = shown_features(graph, interface.outputs)
-    chosen = choose_plan(
-        PlanningProblem(graph, ranges, series, reaches, shown, inputs, largest, rows, batched, options)
-    )
+    problem = PlanningProblem(graph, ranges, series, reaches, shown, inputs, largest, rows, batched, options)
+    chosen = choose_plan(problem)
     plan, cache_bytes = write_plan(chosen, quantization, options.memory_bytes)
 
     return Compiled(

@@ -70,7 +70,7 @@ class RemoteLayer(nn.Module):
         self._name, self._kind, self._positional_names = name, type(layer).__name__, positional_names(layer)
         self._run = run
         # Code that looks through a net for its adapters finds this copy, so that a change to them is noticed.
-        self.layer = without_weights(layer)
+        self._weightless = without_weights(layer)
         self._weights = ""
         self._served_settings: dict[str, Any] = {}
         # PyTorch's fused transformer kernels read weights and bypass layers, unless one has a hook.

@@ -50,15 +50,14 @@ class CkksChooser(ParameterChooser):
 
     def bounds(self, parameters: Parameters, scaling: Scaling) -> list[float]:
         usable = (parameters.capacity * _USABLE_CAPACITY * scaling.units[node] for node in scaling.graph.outputs)
-        triples = zip(self._bounds, usable, self._guards, strict=True)
-        return [wanted if wanted <= own else own / guard for (_, wanted), own, guard in triples]
+        triples = zip(self._bounds, usable, self._room, strict=True)
+        return [wanted if wanted <= own else own / room for (_, wanted), own, room in triples]
 
     def headroom(self, scaling: Scaling, *, wanted: bool = False) -> int:
         """Returns the bits by which the base primes must exceed the scale, or by which they had better do so."""
-        triples = zip(self._bounds, self._guards, scaling.graph.outputs, strict=True)
-        stored = max(
-            (most if wanted else min(most, least * x)) / scaling.units[node] for (least, most), x, node in triples
-        )
+        pairs = zip(self._bounds, self._room, strict=True)
+        sizes = (most if wanted else min(most, least * room) for (least, most), room in pairs)
+        stored = max(size / scaling.units[node] for size, node in zip(sizes, scaling.graph.outputs, strict=True))
         return max(1, math.floor(math.log2(2 * stored / _USABLE_CAPACITY)) + 1)
 
     def excess_noise(self, parameters: Parameters, design: Design) -> float:
@@ -80,9 +79,8 @@ class CkksChooser(ParameterChooser):
         least, depth = max([least, *(x.checks.headroom() for x in designs)]), max(x.depth for x in scalings)
         # Every result grows with the headroom, so only the first packing may ask for more than it needs.
         wanted = max([wanted, *(x.checks.headroom(wanted=True) for x in designs[:1])])
-        if (
-            key := (ring, depth, least, wanted, frozenset((x.placement, x.checks) for x in designs))
-        ) not in self._found:
+        key = ring, depth, least, wanted, frozenset((x.placement, x.checks) for x in designs)
+        if key not in self._found:
             budget = Budget(self._backend, ring, modulus_limit(self._options.security, ring), depth, least)
             self._found[key] = precise_parameters(budget, wanted, excess_noise)
         return self._found[key]
@@ -92,15 +90,13 @@ class CkksChooser(ParameterChooser):
         return output_bounds(self._problem.graph, self._problem.inputs, self._problem.ranges)
 
     @cached_property
-    def _guards(self) -> list[float]:
+    def _room(self) -> list[float]:
         """The further room that each output needs to show an overflow, where the modulus cannot hold its proved bound.
 
         A single row is repeated in all slots, so each of its features is all that can show a wrap-around.
         """
-        features = (
-            node.features if self._options.check_ranges else _GUARD_BITS for node in self._problem.graph.outputs
-        )
-        return [max(1.0, 2 ** (_GUARD_BITS / count) * _USABLE_CAPACITY) for count in features]
+        bits = _GUARD_BITS * self._options.check_ranges
+        return [max(1.0, 2 ** (bits / node.features) * _USABLE_CAPACITY) for node in self._problem.graph.outputs]
 
     @cached_property
     def _sample(self) -> list[Floats]:

@@ -4,29 +4,27 @@
                                      %2 = AddPlain %1
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.compiler.layout.assignment import Assignment
-from hemm_torch.compiler.levels.checks import Checks, Guard
+from hemm_torch.compiler.levels.checks import Checks
 from hemm_torch.compiler.levels.placement import Placement
 from hemm_torch.compiler.levels.scaling import Scaling
 from hemm_torch.compiler.problem import PlanningProblem
-from hemm_torch.core import Interval, Parameters, Work
+from hemm_torch.compiler.schedule.guards import Guards
+from hemm_torch.core import Parameters, Work
 from hemm_torch.ir.cipher import Encoding, Program, ProgramBuilder, Type, Value
 from hemm_torch.ir.evidence import RangeCheck
 from hemm_torch.ir.graph import Linear, MatMul, Node, Pointwise, Sum
 from hemm_torch.kernels.arithmetic import SumOfProducts, WeightedSum, emit_bias, emit_lowered
-from hemm_torch.kernels.bootstrap.method import BOOTSTRAP_REACH, CheckRange
+from hemm_torch.kernels.bootstrap.method import CheckRange
 from hemm_torch.kernels.bootstrap.registry import bootstrapper_for
 from hemm_torch.kernels.masking import emit_masked
 from hemm_torch.kernels.polynomial import EvaluateSeries
-
-# With two squarings the evidence bounds the Euclidean norm of the errors, which is all that such a layer passes on.
-_TILES_BEFORE_A_DENSE_LAYER = 4
 
 
 class Scheduled(NamedTuple):
@@ -64,49 +62,13 @@ class Design:
             nodes += [node] * (1 + bootstrapped)
         return Scheduled(builder.finish([results[node] for node in graph.outputs], bounds, limit), nodes)
 
+    @property
+    def guards(self) -> Guards:
+        return Guards(self.problem, self.assignment, self.scaling)
+
     @cached_property
     def checks(self) -> Checks:
-        """The checks of polynomials, by their node, and those of bootstraps, by `(node, "bootstrap")`."""
-        guards: dict[Hashable, tuple[Guard, int]] = {}
-        placement = self.placement
-        for node, level, refreshed in zip(
-            self.problem.graph.nodes, placement.levels, placement.bootstrapped, strict=True
-        ):
-            if guard := self._series_guard(node):
-                guards[node] = guard, level + self.scaling.constants[node].giant_levels
-            if refreshed and (guard := self._bootstrap_guard(node)):
-                guards[node, "bootstrap"] = guard, level
-        return Checks.at(guards)
-
-    def least_level(self, node: Node, *, bootstraps: bool) -> int:
-        """Returns the level that the result of `node` must have for its check.
-
-        With `bootstraps`, many checks come near the lowest level, and the base prime has no room for an unmasked one.
-        """
-        if (guard := self._series_guard(node)) is None:
-            return 0
-        needed = guard.least_squarings(len(self.problem.reaches)) + 1 if bootstraps else guard.least_squarings()
-        return int(needed - self.scaling.constants[node].giant_levels)
-
-    def least_entry_level(self, node: Node) -> int:
-        """Returns the level that the result of `node` must have to be checked before a bootstrap."""
-        guard = self._bootstrap_guard(node)
-        return guard.least_squarings(max(1, len(self.problem.reaches))) + 1 if guard else 0
-
-    def _series_guard(self, node: Node) -> Guard | None:
-        if not isinstance(node, Pointwise) or node not in self.problem.reaches:
-            return None
-        layout = self.assignment.layouts[node]
-        telling = min(layout.tiles, _TILES_BEFORE_A_DENSE_LAYER) if node in self.problem.averaged else layout.tiles
-        # Copies add up only in the same place of their tiles, and at least this many must share one.
-        copies = -(-node.activation.copies // layout.width)
-        return Guard(self.problem.series[node].giant, self.problem.reaches[node], layout.tiles, telling, copies)
-
-    def _bootstrap_guard(self, node: Node) -> Guard | None:
-        ranges, tiles = self.problem.ranges, self.assignment.layouts[node].tiles
-        most = BOOTSTRAP_REACH * ranges.allowed[node].magnitude
-        needed = self.problem.options.check_ranges and not ranges.is_proved(node, Interval(-most, most))
-        return Guard(1, BOOTSTRAP_REACH, tiles, tiles) if needed else None
+        return self.guards.checks(self.placement)
 
     def bound(self, node: Node) -> float:
         """Returns the largest magnitude that the slots of a node may have."""

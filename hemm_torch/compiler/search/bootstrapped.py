@@ -163,8 +163,8 @@ class BootstrappedSearch(Search):
             costs = (CostModel(backend, start, cached=False) for start in range(max(needs), parameters.exit_level + 1))
             seconds = np.array([cost.seconds(self._works[key]) for cost in costs])
             refreshing = bootstrapper.seconds(design.assignment.layouts[node].tiles) if fits else math.inf
-            entry = max(bootstrapper.entry_level(design.bound(node)), design.least_entry_level(node))
-            least = design.least_level(node, bootstraps=True)
+            entry = max(bootstrapper.entry_level(design.bound(node)), design.guards.least_entry_level(node))
+            least = design.guards.least_level(node, bootstraps=True)
             jobs.append(Job(tuple(map(positions.get, node.sources)), needs, seconds, entry, refreshing, least))
         return jobs
 

@@ -9,6 +9,7 @@ from hemm_torch.compiler.levels.scaling import LevelCost
 from hemm_torch.compiler.parameters.chooser import ParameterChooser
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.estimate import Candidate, Estimate
+from hemm_torch.compiler.schedule.guards import Guards
 from hemm_torch.compiler.schedule.slots import Design
 from hemm_torch.core import HemmError, Parameters
 from hemm_torch.ir.graph import Node
@@ -45,8 +46,8 @@ class Search(ABC):
     def _design(self, assignment: Assignment, costs: tuple[tuple[Node, LevelCost], ...]) -> Design:
         """Returns the design without bootstraps, which is deeper than the graph only if a range check needs that."""
         problem, scaling = self.problem, self.problem.scaling(costs)
-        design = Design(problem, assignment, scaling, scaling.leveled)
-        needed = (design.least_level(node, bootstraps=False) + scaling.depths[node] for node in problem.reaches)
+        guards = Guards(problem, assignment, scaling)
+        needed = (guards.least_level(node, bootstraps=False) + scaling.depths[node] for node in problem.reaches)
         if (spare := max(needed, default=0) - scaling.depth) > 0:
             scaling = problem.scaling(costs, spare)
         return Design(problem, assignment, scaling, scaling.leveled)
