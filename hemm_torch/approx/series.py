@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 
+from hemm_torch._native import evaluate_series
 from hemm_torch.core import Floats, Interval
 
 _OVERSAMPLING = 8
-_VALUES_IN_CACHE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +82,14 @@ class Series:
         return float(chebyshev.chebval(0.0, self.coefficients))
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        """Evaluates the series, differentiably. Without a gradient it works in pieces that fit the CPU's cache."""
-        if x.requires_grad or x.numel() <= _VALUES_IN_CACHE:
+        """Evaluates the series, differentiably."""
+        if x.requires_grad or x.dtype != torch.float64 or not x.is_cpu:
             return self._clenshaw(x)
-        return torch.cat([self._clenshaw(piece) for piece in x.flatten().split(_VALUES_IN_CACHE)]).reshape(x.shape)
+        values = x.clone(memory_format=torch.contiguous_format)
+        evaluate_series(
+            values.view(-1).numpy(), self.coefficients.tolist(), self.centre, self.radius, torch.get_num_threads
+        )
+        return values
 
     def _clenshaw(self, x: torch.Tensor) -> torch.Tensor:
         twice = (x - self.centre) * (2 / self.radius)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 from weakref import ref
 
-from hemm_torch.backends.protocol import Backend, Plaintext
+from hemm_torch.backends.protocol import Backend, PeriodicBackend, Periods, Plaintext, stored_period
 from hemm_torch.core import Floats, Parameters
 
 _T = TypeVar("_T")
@@ -13,6 +13,10 @@ _T = TypeVar("_T")
 
 def plaintext_bytes(parameters: Parameters, limbs: int) -> int:
     return 8 * limbs * parameters.ring_degree
+
+
+def all_slots(values: Floats | Periods, parameters: Parameters) -> Floats:
+    return values.slots(parameters.slots) if isinstance(values, Periods) else values
 
 
 class PlaintextCache:
@@ -29,14 +33,20 @@ class PlaintextCache:
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return PlaintextCache, (self.budget,)
 
-    def encode(self, backend: Backend, owner: Hashable, level: int, slots: Callable[[], Floats]) -> list[Plaintext]:
+    def encode(
+        self, backend: Backend, owner: Hashable, level: int, slots: Callable[[], Floats | Periods]
+    ) -> list[Plaintext]:
         """Returns the plaintexts of `slots()` at the scale of `level`. They do not depend on any key."""
         parameters, key = backend.parameters, (backend.name, owner, level)
         if key in self._entries:
             return self._entries[key]
-        limbs = parameters.limbs(level)
-        plaintexts = backend.encode(slots(), parameters.scales[level], limbs)
-        size = len(plaintexts) * plaintext_bytes(parameters, limbs)
+        values, scale, limbs, period = slots(), parameters.scales[level], parameters.limbs(level), parameters.slots
+        if isinstance(values, Periods) and backend.traits.encodes_periods:
+            period = stored_period(values.period, parameters.slots)
+            plaintexts = cast(PeriodicBackend, backend).encode_periods(values.repeated(period), scale, limbs)
+        else:
+            plaintexts = backend.encode(all_slots(values, parameters), scale, limbs)
+        size = len(plaintexts) * plaintext_bytes(parameters, limbs) * period // parameters.slots
         with self._lock:
             if key not in self._entries and self._used + size <= self.budget:
                 self._entries[key] = plaintexts

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from hemm_torch.backends.cache import PlaintextCache
+from hemm_torch.backends.cache import PlaintextCache, all_slots
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.protocol import Ciphertext, Plaintext
+from hemm_torch.backends.protocol import Ciphertext, Periods, Plaintext
 from hemm_torch.core import Floats
 
 _T = TypeVar("_T")
@@ -22,9 +22,9 @@ class EncryptedWeights:
     sealed: bool = False
     entries: dict[Hashable, Ciphertexts] = field(default_factory=dict)
 
-    def get(self, name: Hashable, level: int, slots: Callable[[], Floats]) -> list[Ciphertext]:
+    def get(self, name: Hashable, level: int, slots: Callable[[], Floats | Periods]) -> list[Ciphertext]:
         if name not in self.entries and not self.sealed:
-            self.entries[name] = self.evaluator.encrypt(slots(), level)
+            self.entries[name] = self.evaluator.encrypt(all_slots(slots(), self.evaluator.parameters), level)
         return self.entries[name].items
 
     def __getstate__(self) -> dict[str, Any]:
@@ -55,7 +55,9 @@ class Constants:
     def within(self, name: Hashable) -> Constants:
         return replace(self, scope=(*self.scope, name))
 
-    def get(self, evaluator: Evaluator, level: int, slots: Callable[[], Floats]) -> list[Plaintext | Ciphertext]:
+    def get(
+        self, evaluator: Evaluator, level: int, slots: Callable[[], Floats | Periods]
+    ) -> list[Plaintext | Ciphertext]:
         """Returns a plaintext or a ciphertext at `level` for each row of `slots()`."""
         if self.encrypted_weights is not None:
             return self.encrypted_weights.get((self.scope, level), level, slots)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import cycle
+from typing import cast
 
 import numpy as np
 
 from hemm_torch.backends.additive.backend import AdditiveBackend, rounded
-from hemm_torch.backends.protocol import Backend, Ciphertext, KeyMaterial, KeyRequest
+from hemm_torch.backends.protocol import Backend, Ciphertext, KeyMaterial, KeyRequest, PeriodicBackend
 from hemm_torch.backends.registry import open_backend
 from hemm_torch.backends.rotations import Rotator
 from hemm_torch.core import Floats, HemmError, Matrix, Parameters
@@ -132,6 +133,14 @@ class Evaluator:
         plaintexts = cycle(backend.encode(masks, scales[level + 1] ** 2 / scales[x.level], limbs))
         terms = [[pair] for pair in zip(backend.truncate(x.items, limbs), plaintexts, strict=False)]
         return self.rescale(backend.multiply_plain(self.keys, terms), level + 1)
+
+    def conjugated(self, x: Ciphertexts) -> Ciphertexts:
+        sums = [[(item, self.parameters.slots)] for item in x.items]
+        return Ciphertexts(self.backend.rotate_sum(self.keys, sums), x.level)
+
+    def times_i(self, x: Ciphertexts) -> Ciphertexts:
+        unit = cast(PeriodicBackend, self.backend).imaginary_unit(self.parameters.limbs(x.level))
+        return Ciphertexts(self.backend.multiply_plain(self.keys, [[(item, unit)] for item in x.items]), x.level)
 
     def lower(self, x: Ciphertexts, level: int) -> Ciphertexts:
         return self.weighted_sum([(x, 1.0)], level)

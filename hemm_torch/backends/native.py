@@ -1,18 +1,18 @@
 """The backend on the Rust kernels."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hemm_torch._native import Bootstrapping, Ciphertext, Diagonal, Plaintext, PublicKey, Ring, SecretKey, SwitchKey
+from hemm_torch._native import Bootstrapping, Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey
 from hemm_torch.backends.native_costs import NativeCosts
-from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.backends.protocol import KeyRequest, Periods
 from hemm_torch.core import BootstrapParameters, Floats, Matrix, Parameters, Traits
 
 
@@ -23,6 +23,8 @@ class NativeKeys:
     """By rotation step, and under `None` for relinearization."""
     raising: tuple[SwitchKey, ...] = ()
     """For bootstrapping, the keys to a sparse secret and back."""
+    modules: dict[int, list[SwitchKey]] = field(default_factory=dict)
+    """By rank, the key to a small secret, and then a key back from each of its parts."""
 
 
 def _switch_keys(request: KeyRequest) -> dict[int | None, int]:
@@ -38,6 +40,7 @@ class NativeBackend(NativeCosts):
         hybrid_key_switching=True,
         centred_digits=True,
         hoists_sums=True,
+        encodes_periods=True,
         bootstrapping=name,
     )
 
@@ -48,7 +51,14 @@ class NativeBackend(NativeCosts):
     def ring(self) -> Ring:
         # The planner prices many parameters that never run.
         parameters = self.parameters
-        return Ring(parameters.ring_degree, parameters.chain, parameters.special, torch.get_num_threads)
+        return Ring(parameters.ring_degree, parameters.chain, parameters.special, torch.get_num_threads, self.gadget)
+
+    @property
+    def gadget(self) -> tuple[list[int], list[int], bool]:
+        """Where the digits end, how many special primes each number of limbs takes, and whether keys hold no more."""
+        parameters, top = self.parameters, len(self.parameters.chain)
+        counts = [len(parameters.special_for(limbs)) for limbs in range(1, top + 1)]
+        return list(accumulate(map(len, parameters.digits(top)))), counts, parameters.has_narrow_keys
 
     @cached_property
     def bootstrapping(self) -> Bootstrapping:
@@ -71,7 +81,9 @@ class NativeBackend(NativeCosts):
         wanted = _switch_keys(request)
         switching = self.ring.switch_keys(secret, list(wanted.items()))
         raising = self.bootstrapping.raising_keys(secret) if self._raising_rings else ()
-        return NativeKeys(self.ring.public_key(secret), dict(zip(wanted, switching, strict=True)), raising)
+        degree = getattr(self.parameters, "module_degree", 0)
+        modules = {rank: self.bootstrapping.module_keys(secret, degree, rank) for rank in request.module_ranks}
+        return NativeKeys(self.ring.public_key(secret), dict(zip(wanted, switching, strict=True)), raising, modules)
 
     def encode(self, slots: Floats, scale: float, limbs: int) -> list[Plaintext]:
         return self.ring.encode(np.ascontiguousarray(slots), scale, limbs)
@@ -118,8 +130,15 @@ class NativeBackend(NativeCosts):
     def rotate_sum(self, keys: NativeKeys, sums: Sequence[Sequence[tuple[Ciphertext, int]]]) -> list[Ciphertext]:
         return self.ring.rotate_sum([[(x, keys.switching[step]) for x, step in terms] for terms in sums])
 
-    def encode_diagonals(self, periods: NDArray[np.complex128], scale: float, limbs: int) -> list[Diagonal]:
-        return self.bootstrapping.encode(periods, scale, limbs)
+    def encode_periods(self, periods: Periods, scale: float, limbs: int) -> list[Plaintext]:
+        values = np.ascontiguousarray(periods.values, np.complex128)
+        return self.ring.encode_periods(values, periods.run, scale, limbs, extended=False)
+
+    def imaginary_unit(self, limbs: int) -> Plaintext:
+        return self.ring.imaginary_unit(limbs)
+
+    def encode_diagonals(self, periods: NDArray[np.complex128], scale: float, limbs: int) -> list[Plaintext]:
+        return self.ring.encode_periods(periods, 1, scale, limbs, extended=True)
 
     def transform(
         self, keys: NativeKeys, x: Ciphertext, babies: Sequence[int], unmoved: Any, arms: Sequence[tuple[int, Any]]
@@ -127,11 +146,17 @@ class NativeBackend(NativeCosts):
         keyed = [(keys.switching[step], groups) for step, groups in arms]
         return self.bootstrapping.transform(x, [keys.switching[step] for step in babies], unmoved, keyed)
 
-    def raise_modulus(self, keys: NativeKeys, x: Ciphertext, divisor: int) -> Ciphertext:
-        return self.bootstrapping.raise_modulus(x, keys.raising[0], keys.raising[1], divisor)
+    def raise_modulus(self, keys: NativeKeys, x: Ciphertext, limbs: int, divisor: int) -> Ciphertext:
+        return self.bootstrapping.raise_modulus(x, keys.raising[0], keys.raising[1], limbs, divisor)
 
-    def imaginary_unit(self, limbs: int) -> Plaintext:
-        return self.bootstrapping.imaginary_unit(limbs)
+    def switch_ring(self, keys: NativeKeys, x: Ciphertext, rank: int) -> Ciphertext:
+        return self.bootstrapping.switch_ring(x, keys.modules[rank][0])
+
+    def coefficients(self, x: Ciphertext) -> Floats:
+        return self.bootstrapping.coefficients(x)
+
+    def pack(self, keys: NativeKeys, parts: Floats) -> Ciphertext:
+        return self.bootstrapping.pack(parts, keys.modules[len(parts) - 1][1:])
 
     def write_secret(self, secret: SecretKey) -> bytes:
         return self.ring.write_secret_key(secret)
@@ -151,6 +176,8 @@ class NativeBackend(NativeCosts):
             yield from self.ring.write_switch_key(key)
         for (ring, _), key in zip(self._raising_rings, keys.raising, strict=True):
             yield from ring.write_switch_key(key)
+        for key in (key for own in keys.modules.values() for key in own):
+            yield from self._raising_rings[0][0].write_switch_key(key)
 
     def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> NativeKeys:
         digits = iter(items)
@@ -160,4 +187,6 @@ class NativeBackend(NativeCosts):
 
         public = self.ring.read_public_key(next(digits, b""))
         switching = {step: read(self.ring, limbs, step) for step, limbs in _switch_keys(request).items()}
-        return NativeKeys(public, switching, tuple(read(ring, limbs) for ring, limbs in self._raising_rings))
+        raising = tuple(read(ring, limbs) for ring, limbs in self._raising_rings)
+        modules = {rank: [read(*self._raising_rings[0]) for _ in range(1 + rank)] for rank in request.module_ranks}
+        return NativeKeys(public, switching, raising, modules)

@@ -19,12 +19,12 @@ class NativeCosts:
     def seconds(self, counts: Counts, limbs: int) -> float:
         parameters = self.parameters
         ntt = _NTT_STAGE * (parameters.ring_degree.bit_length() - 1)
-        special, digits = len(parameters.special), len(parameters.digits(limbs))
+        special, digits = len(parameters.special_for(limbs)), list(map(len, parameters.digits(limbs)))
         extended = limbs + special
-        conversion = ntt + (special > 1) * special * _SCALAR_PRODUCT
-        decomposition = digits * extended * conversion
-        key_product = 2 * (digits + 1) * extended * _STREAMED_PRODUCT
-        division = 2 * extended * (conversion + _STREAMED_PRODUCT)
+        conversions = sum(width * (extended - width) for width in digits if width > 1)
+        decomposition = len(digits) * extended * ntt + conversions * _SCALAR_PRODUCT
+        key_product = 2 * (len(digits) + 1) * extended * _STREAMED_PRODUCT
+        division = 2 * (extended * (ntt + _STREAMED_PRODUCT) + (special > 1) * special * limbs * _SCALAR_PRODUCT)
         per_residue = (
             counts.rotations * key_product
             + counts.decompositions * decomposition
@@ -47,10 +47,11 @@ class NativeCosts:
         chain, special = self.parameters.chain, self.parameters.special
         raising = isinstance(self.parameters, BootstrapParameters)
         switch_keys = [
-            len(self.parameters.digits(limbs)) * self._sample_size(chain[:limbs] + special, seeded=True)
+            len(self.parameters.digits(limbs)) * self._sample_size(self.parameters.key_primes(limbs), seeded=True)
             for limbs in (request.relinearization, *request.rotations.values(), raising * len(chain))
         ]
-        switch_keys.append(raising * self._sample_size(chain[:1] + special[:1], seeded=True))
+        on_two_primes = raising + sum(1 + rank for rank in request.module_ranks)
+        switch_keys.append(on_two_primes * self._sample_size(chain[:1] + special[:1], seeded=True))
         return self._sample_size(chain + special, seeded=True) + sum(switch_keys)
 
     def _sample_size(self, primes: tuple[int, ...], *, seeded: bool) -> int:

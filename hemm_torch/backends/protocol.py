@@ -9,7 +9,7 @@ Under an exact scheme every scale is 1, slots hold whole numbers, and `rescale` 
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,27 +22,66 @@ Plaintext: TypeAlias = Any
 Secret: TypeAlias = Any
 KeyMaterial: TypeAlias = Any
 
+_LARGEST_RANK = 256
+_LEAST_PERIOD = 8
+# A product expands a plaintext of a subring as it reads it, which is slow for very short runs.
+_LEAST_REPEATS = 8
+
 
 @dataclass(frozen=True)
 class KeyRequest:
     """The evaluation keys to make, each with the most limbs that it has to serve."""
 
     rotations: Mapping[int, int] = field(default_factory=dict)
-    """Limbs by step. A step rotates left and lies in 1..slots - 1. For bootstrapping, adding `slots` conjugates."""
+    """Limbs by step. A step rotates left and lies in 1..slots - 1. Adding `slots` conjugates too."""
     relinearization: int = 0
     """Limbs, or 0 for no key."""
+    module_ranks: tuple[int, ...] = ()
+    """For products inside a bootstrap, the ranks of the modules to switch to and to pack from."""
 
     def validate(self, parameters: Parameters) -> None:
-        limbs = range(len(parameters.chain) + 1)
-        steps = range(1, parameters.slots * (1 + isinstance(parameters, BootstrapParameters)))
+        limbs, bootstraps = range(len(parameters.chain) + 1), isinstance(parameters, BootstrapParameters)
+        steps = range(1, 2 * parameters.slots if bootstraps else parameters.slots + 1)
         rotations_fit = all(step in steps and count in limbs[1:] for step, count in self.rotations.items())
-        if not rotations_fit or self.relinearization not in limbs:
+        ranks_fit = set(self.module_ranks) <= set(module_ranks(parameters))
+        if not (rotations_fit and ranks_fit and self.relinearization in limbs):
             raise HemmError("The spec asks for keys that its parameters do not allow. Convert the model again.")
 
     def merged(self, other: "KeyRequest") -> "KeyRequest":
         steps = sorted({*self.rotations, *other.rotations})
         rotations = {step: max(self.rotations.get(step, 0), other.rotations.get(step, 0)) for step in steps}
-        return KeyRequest(rotations, max(self.relinearization, other.relinearization))
+        ranks = tuple(sorted({*self.module_ranks, *other.module_ranks}))
+        return KeyRequest(rotations, max(self.relinearization, other.relinearization), ranks)
+
+
+def module_ranks(parameters: Parameters) -> list[int]:
+    """Returns the ranks that these parameters offer. Packing takes a key for each part, which bounds them."""
+    if not (isinstance(parameters, BootstrapParameters) and parameters.method == "native"):
+        return []
+    return [2**bit for bit in range(min(_LARGEST_RANK, parameters.module_degree // 2).bit_length())]
+
+
+class Periods(NamedTuple):
+    """Rows of slots that repeat. Each row of `values` is one period, in which every value fills `run` slots."""
+
+    values: NDArray[Any]
+    run: int = 1
+
+    @property
+    def period(self) -> int:
+        return int(self.values.shape[1]) * self.run
+
+    def repeated(self, period: int) -> "Periods":
+        """Returns the same slots, described by a longer period."""
+        return self if period == self.period else self._replace(values=np.tile(self.values, period // self.period))
+
+    def slots(self, count: int) -> NDArray[Any]:
+        return self.repeated(count).values.repeat(self.run, axis=1)
+
+
+def stored_period(period: int, slots: int) -> int:
+    """Returns how many of the slots a `PeriodicBackend` keeps of a plaintext with this period."""
+    return max(period, _LEAST_PERIOD) if _LEAST_REPEATS * period <= slots else slots
 
 
 class Backend(Protocol):
@@ -123,7 +162,17 @@ class Backend(Protocol):
     def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> KeyMaterial: ...
 
 
-class BootstrappingBackend(Backend, Protocol):
+class PeriodicBackend(Backend, Protocol):
+    """What a backend with the trait `encodes_periods` adds. Its rotation by `slots` conjugates complex slots."""
+
+    def encode_periods(self, periods: Periods, scale: float, limbs: int) -> list[Plaintext]:
+        """Encodes each row of real or complex slots in the subring of its period, for `multiply_plain` alone."""
+
+    def imaginary_unit(self, limbs: int) -> Plaintext:
+        """Returns the plaintext that multiplies every slot by i, and needs no rescale."""
+
+
+class BootstrappingBackend(PeriodicBackend, Protocol):
     """What a backend adds to the protocol so that the steps of `kernels.bootstrap` run on it."""
 
     def encode_diagonals(self, periods: NDArray[np.complex128], scale: float, limbs: int) -> list[Plaintext]:
@@ -142,8 +191,15 @@ class BootstrappingBackend(Backend, Protocol):
         An arm is a step, and the groups that are rotated by it once, twice and so on.
         """
 
-    def raise_modulus(self, keys: KeyMaterial, x: Ciphertext, divisor: int) -> Ciphertext:
-        """Lifts a ciphertext of one prime to all primes, under a sparse secret, and divides it by `divisor`."""
+    def raise_modulus(self, keys: KeyMaterial, x: Ciphertext, limbs: int, divisor: int) -> Ciphertext:
+        """Lifts a ciphertext of one prime to `limbs` primes, under a sparse secret, and divides it by `divisor`."""
 
-    def imaginary_unit(self, limbs: int) -> Plaintext:
-        """Returns the plaintext that multiplies every slot by i, and needs no rescale."""
+    def switch_ring(self, keys: KeyMaterial, x: Ciphertext, rank: int) -> Ciphertext:
+        """Switches a ciphertext of one prime to the secret in the small ring that the module of this rank has."""
+
+    def coefficients(self, x: Ciphertext) -> Floats:
+        """Returns the centred coefficients of the parts b and a of a ciphertext, as `(2, ring degree)`."""
+
+    def pack(self, keys: KeyMaterial, parts: Floats) -> Ciphertext:
+        """Turns the `(1 + rank, ring degree)` coefficients of b and of each a, under a module's secret, into one
+        ciphertext under the client's own. They need not be reduced."""

@@ -17,7 +17,10 @@ def composing_keys(rotations: Mapping[int, int], slots: int) -> dict[int, int]:
     """Maps each power-of-two step that these rotations are composed from to the most limbs that its key must serve."""
     keys: dict[int, int] = {}
     for step, limbs in rotations.items():
-        while step:
+        # Conjugation is no sum of steps.
+        if step == slots:
+            keys[step] = limbs
+        while step % slots:
             hop = _lowest_digit(step) % slots
             keys[hop], step = max(keys.get(hop, 0), limbs), (step - hop) % slots
     return dict(sorted(keys.items()))

@@ -14,7 +14,7 @@ import numpy as np
 
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.native_costs import NativeCosts
-from hemm_torch.backends.protocol import KeyRequest
+from hemm_torch.backends.protocol import KeyRequest, Periods
 from hemm_torch.core import Counts, Floats, HemmError, Matrix, Parameters, Traits, combination_counts, noise
 
 
@@ -57,6 +57,12 @@ class Simulator(NativeCosts):
     def encode(self, slots: Floats, scale: float, limbs: int) -> list[Slots]:
         self._count(limbs, encodings=len(slots))
         return [self._encoded(row * scale, limbs, noise.encoding(self.parameters)) for row in slots]
+
+    def encode_periods(self, periods: Periods, scale: float, limbs: int) -> list[Slots]:
+        return self.encode(periods.slots(self.parameters.slots), scale, limbs)
+
+    def imaginary_unit(self, limbs: int) -> Slots:
+        return Slots(np.full(self.parameters.slots, 1j), limbs)
 
     def encrypt(self, secret: None, slots: Floats, scale: float, limbs: int) -> list[Slots]:
         self._count(limbs, encryptions=len(slots))
@@ -168,7 +174,8 @@ class Simulator(NativeCosts):
         return left * right
 
     def _total(self, terms: Iterable[Floats | float]) -> Floats:
-        return np.asarray(reduce(operator.add, terms))
+        total = np.asarray(reduce(operator.add, terms))
+        return total.real if np.iscomplexobj(total) and not total.imag.any() else total
 
     def _noisy(self, values: Floats, limbs: int, deviation: float) -> Slots:
         if self.generator is not None:
@@ -188,6 +195,5 @@ class Simulator(NativeCosts):
         if keys.rotations.get(step, 0) < x.limbs:
             raise HemmError(f"No key rotates by {step} at {x.limbs} primes.")
         self._count(x.limbs, rotations=1)
-        return self._noisy(
-            np.roll(x.values, -step), x.limbs, noise.key_switching(self.parameters, x.limbs, self.traits)
-        )
+        moved = x.values.conj() if step == self.parameters.slots else np.roll(x.values, -step)
+        return self._noisy(moved, x.limbs, noise.key_switching(self.parameters, x.limbs, self.traits))

@@ -60,6 +60,10 @@ class Client:
             require_secure(spec, name, security or 128)
         ring = open_backend(name, spec.parameters)
         spec.keys.validate(spec.parameters)
+        if spec.parameters.slots in spec.keys.rotations and not (
+            ring.traits.encodes_periods or ring.traits.bootstrapping
+        ):
+            raise HemmError(f"This plan uses complex slots, which {name} lacks. Convert with backend={name!r}.")
         require_room_for_keys(ring, spec.keys)
         self._secret, keys = ring.generate_keys(spec.keys)
         self.public_keys = PublicKeys(spec, Evaluator(ring, keys, spec.keys), accepted=True)

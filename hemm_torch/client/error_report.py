@@ -11,7 +11,7 @@ import torch
 from hemm_torch.backends.additive.parameters import AdditiveParameters
 from hemm_torch.client.client import Client
 from hemm_torch.core import Floats, HemmError, table
-from hemm_torch.ir.cipher import Operation, Program
+from hemm_torch.ir.cipher import Encoding, Operation, Program
 from hemm_torch.kernels.polynomial import EvaluateSeries
 from hemm_torch.model.module import EncryptedModel
 from hemm_torch.runtime.emulator import evaluate, violations
@@ -114,4 +114,6 @@ def _handed_on(program: Program) -> dict[int, str]:
     names = {operation.result.number: operation.name for operation in program.operations}
     read = {x.number for each in program.operations for x in each.sources if names.get(x.number) != each.name}
     read |= {x.number for x in program.outputs}
-    return {number: name for number, name in names.items() if number in read}
+    # What lies inside a bootstrap cannot be decrypted.
+    inside = {x.number for x in program.values if x.type.encoding is Encoding.COEFFICIENTS and not x.type.stacks}
+    return {number: name for number, name in names.items() if number in read - inside}

@@ -24,8 +24,10 @@ from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.describe import programs_of, write_plan, write_spec
 from hemm_torch.compiler.search.planner import choose_plan
 from hemm_torch.compiler.simplify.constants import factors_as_layers, require_no_plain_constants
+from hemm_torch.compiler.simplify.dead_rows import drop_dead_rows
 from hemm_torch.compiler.simplify.formulas import gather_formulas
 from hemm_torch.compiler.simplify.fusion import fuse
+from hemm_torch.compiler.simplify.gains import fold_gains
 from hemm_torch.compiler.simplify.outputs import gather_outputs, shown_features
 from hemm_torch.compiler.simplify.polynomials import gather_polynomials
 from hemm_torch.compiler.trace.capture import capture
@@ -58,7 +60,10 @@ def compile_model(
         graph = _after("gather formulas", gather_formulas(graph))
         graph = _after("gather polynomials", gather_polynomials(graph))
     graph = _after("gather outputs", gather_outputs(graph, interface.outputs, always=options.additive))
+    graph = _after("drop dead rows", drop_dead_rows(graph))
     graph = _after("fuse", fuse(graph))
+    if not options.keeps_constants_in_layers:
+        graph = _after("fold gains", fold_gains(graph))
     if options.keeps_constants_in_layers and not options.additive:
         graph = _after("move constants into layers", fuse(factors_as_layers(graph)))
     inputs = calibration_rows(captured, graph, calibration)

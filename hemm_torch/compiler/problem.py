@@ -8,6 +8,7 @@ from hemm_torch.approx.series import Series
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.compiler.layout.assignment import LayoutContext
+from hemm_torch.compiler.levels.inside import InsideLayer, inside_layers
 from hemm_torch.compiler.levels.scaling import LevelCost, Scaling
 from hemm_torch.compiler.options import Options
 from hemm_torch.core import Floats, HemmError, Indices
@@ -57,6 +58,11 @@ class PlanningProblem:
                 )
             forced = {node: algorithm[name] for node in products for name in reversed(node.names) if name in algorithm}
         return forced | {node: node.algorithm for node in products if node.algorithm}
+
+    @cached_property
+    def inside(self) -> dict[Node, InsideLayer]:
+        """The layers that could run inside a bootstrap, by the node that would be bootstrapped."""
+        return {} if self.options.encrypt_weights else inside_layers(self.graph, self.ranges, self.forced)
 
     @cached_property
     def clear_inputs(self) -> set[Node]:

@@ -75,6 +75,8 @@ class Work:
     """The time of what `counts` do not describe, such as the GEMMs on coefficients."""
     setup_seconds: float = 0.0
     """How much longer the first call of each client takes."""
+    module_ranks: set[int] = field(default_factory=set)
+    """The ranks of the modules that it switches to, each of which has keys of its own."""
 
     @property
     def total(self) -> Counts:
@@ -92,4 +94,5 @@ class Work:
         for step, spent in part.steps.items():
             self.steps[step * lanes] = min(start + spent, self.steps.get(step * lanes, start + spent))
         self.seconds += part.seconds * times
+        self.module_ranks |= part.module_ranks
         self.depth, self.held = max(self.depth, start + part.depth), max(self.held, part.held)

@@ -1,9 +1,12 @@
 """Parameters, their primes, and the security table."""
 
 import math
-from collections.abc import Iterator
+import operator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import accumulate, pairwise
 from typing import ClassVar
 
 from tenseal import sealapi
@@ -21,6 +24,10 @@ MODULUS_LIMITS = {
 SPARSE_LIMITS = {32768: 96, 65536: 121, 131072: 121}
 # OpenFHE gives the key under that secret two special primes of 33 bits.
 _OPENFHE_RAISING = 2**66
+DIGIT_ROOM_BITS = 5
+"""Special primes that exceed each digit by this many bits keep a key switch's noise at that of a rescale."""
+# The least ring that is secure modulo two primes of 50 bits.
+_MODULE_DEGREE = 4096
 
 
 @dataclass(frozen=True)
@@ -94,8 +101,30 @@ class Parameters:
 
     def digits(self, limbs: int) -> list[tuple[int, ...]]:
         """Returns the groups of primes into which key switching splits a ciphertext of `limbs` primes."""
-        chain, width = self.chain[:limbs], len(self.special)
-        return [chain[start : start + width] for start in range(0, limbs, width)]
+        chain = self.chain[:limbs]
+        return [chain[start:end] for start, end in pairwise((0, *self._digit_ends)) if start < limbs]
+
+    def special_for(self, limbs: int) -> tuple[int, ...]:
+        """Returns the special primes that are enough to switch the key of a ciphertext of `limbs` primes."""
+        needed = max(map(math.prod, self.digits(limbs)), default=1) << DIGIT_ROOM_BITS
+        return self.special[: 1 + bisect_left(self._special_products, needed)]
+
+    def key_primes(self, limbs: int) -> tuple[int, ...]:
+        """Returns the primes of a native switching key that serves up to `limbs` primes."""
+        return self.chain[:limbs] + (self.special_for(limbs) if self.has_narrow_keys else self.special)
+
+    @property
+    def has_narrow_keys(self) -> bool:
+        """Whether a key leaves out the special primes that its levels do without."""
+        return False
+
+    @property
+    def _digit_ends(self) -> Sequence[int]:
+        return range(len(self.special), len(self.chain) + len(self.special), len(self.special))
+
+    @cached_property
+    def _special_products(self) -> list[int]:
+        return list(accumulate(self.special, operator.mul))
 
     def validate(self) -> None:
         if self.ring_degree < 16 or self.ring_degree.bit_count() != 1:
@@ -124,6 +153,21 @@ class BootstrapParameters(Parameters):
     exit_level: int
     grade: int
     """The precision setting of the routine, from 0 up. A higher grade is more precise and slower."""
+    digit_ends: tuple[int, ...] = ()
+    """Where in the chain each digit of key switching ends. By default each has as many primes as are special."""
+
+    @property
+    def has_narrow_keys(self) -> bool:
+        return bool(self.digit_ends)
+
+    @property
+    def module_degree(self) -> int:
+        """The degree of the small ring that a product inside a bootstrap switches to."""
+        return min(_MODULE_DEGREE, self.ring_degree // 4)
+
+    @property
+    def _digit_ends(self) -> Sequence[int]:
+        return self.digit_ends or super()._digit_ends
 
     @property
     def security(self) -> int | None:
@@ -134,7 +178,10 @@ class BootstrapParameters(Parameters):
     def validate(self) -> None:
         super().validate()
         periodic = self.period.bit_count() == 1 and 0 < self.period <= self.slots
-        if not (periodic and len(self.base) == 1 and 0 <= self.entry_level < self.exit_level < self.depth):
+        ends = (0, *self.digit_ends)
+        split = not self.digit_ends or (self.method == "native" and ends[-1] == len(self.chain))
+        levels = len(self.base) == 1 and 0 <= self.entry_level < self.exit_level < self.depth
+        if not (periodic and levels and split and all(start < end for start, end in pairwise(ends))):
             raise HemmError("The parameters do not suit bootstrapping. Convert the model again.")
 
 

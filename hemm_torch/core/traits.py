@@ -18,6 +18,8 @@ class Traits:
     """Whether the division by the special primes rounds to nearest. Rounding down makes a few slots far noisier."""
     hoists_sums: bool = False
     """Whether neighbouring terms of a `rotate_sum` that rotate one ciphertext share its decomposition."""
+    encodes_periods: bool = False
+    """Whether it is a `PeriodicBackend`, with plaintexts in subrings and complex slots."""
     scheme: str = "ckks"
     switches_modulus: bool = True
     """Whether ciphertexts can drop primes."""

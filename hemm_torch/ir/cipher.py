@@ -222,7 +222,9 @@ class Program:
         values, parameters = self.values, self.parameters
         for number, value in enumerate(values):
             own, level = value.type, value.type.level
-            fits = number == value.number and own.ring == parameters.ring_degree and 0 <= level <= parameters.depth
+            in_module = own.encoding is Encoding.COEFFICIENTS and own.ring == getattr(parameters, "module_degree", None)
+            in_ring = in_module or own.ring == parameters.ring_degree
+            fits = number == value.number and in_ring and 0 <= level <= parameters.depth
             if fits and isinstance(own.layout, Tiling) and own.encoding is not Encoding.CLEAR:
                 fits = own.layout.slots == parameters.slots and own.scale == parameters.scales[level]
             if not (fits and own.unit):

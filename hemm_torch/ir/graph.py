@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 
 from hemm_torch.approx.activation import Activation, Approximation
 from hemm_torch.core import Floats, Indices, InvalidIR, table, within
+from hemm_torch.core.sparse import as_doubles
 from hemm_torch.ir.masked_softmax import Mask, exact_softmax
 from hemm_torch.ir.weights import Weights, apply_to_groups
 
@@ -223,27 +224,40 @@ class Graph:
             new[node] = rewrite(node, replace(node, sources=tuple(new[source] for source in node.sources)))
         return Graph(self.inputs, tuple(new[node] for node in self.outputs))
 
-    def evaluate(
+    @cached_property
+    def last_reads(self) -> dict[Node, list[Node]]:
+        """For each node, the values that no later one reads."""
+        last_readers = {source: node for node in self.nodes for source in node.sources}
+        return {node: [x for x in dict.fromkeys(node.sources) if last_readers[x] is node] for node in self.nodes}
+
+    def values(
         self,
         inputs: Sequence[Floats],
         series: Mapping[Node, Approximation] | None = None,
         exact: Mapping[Node, Floats] | None = None,
-    ) -> dict[Node, Floats]:
-        """Returns every node's `(rows, features)` values, with `series` in place of some nodes' functions.
+    ) -> Iterator[tuple[Node, Floats]]:
+        """Yields every node with its `(rows, features)` values, which it keeps only as long as it needs them.
 
-        Those that no series reaches are taken from `exact`, an evaluation without any, if it is given.
+        `series` take the place of some nodes' functions. The values that none of them reaches are taken from `exact`,
+        an evaluation without any, if it is given.
         """
         values, changed = dict(zip(self.inputs, inputs, strict=True)), set(series or ())
-        with np.errstate(over="ignore", invalid="ignore"):
-            for node in self.nodes:
-                if exact and node not in changed and changed.isdisjoint(node.sources):
-                    values[node] = exact[node]
-                    continue
+        yield from values.items()
+        for node in self.nodes:
+            sources, own = [values[source] for source in node.sources], series and series.get(node)
+            if exact and node not in changed and changed.isdisjoint(node.sources):
+                values[node] = exact[node]
+            else:
                 changed.add(node)
-                sources = [values[source] for source in node.sources]
-                own = series and series.get(node)
-                values[node] = own(torch.tensor(sources[0])).numpy() if own else node.evaluate(*sources)
-        return values
+                with np.errstate(over="ignore", invalid="ignore"):
+                    values[node] = own(as_doubles(sources[0])).numpy() if own else node.evaluate(*sources)
+            yield node, values[node]
+            for source in self.last_reads[node]:
+                del values[source]
+
+    def evaluate(self, inputs: Sequence[Floats]) -> dict[Node, Floats]:
+        """Returns the `(rows, features)` values of the outputs."""
+        return {node: values for node, values in self.values(inputs) if node in self.outputs}
 
     def verify(self) -> None:
         """Raises `InvalidIR` unless every node suits its sources, and only the inputs have none."""

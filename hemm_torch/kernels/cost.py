@@ -92,6 +92,11 @@ def works_of(program: Program, backend: Backend, rows: int = 1) -> list[tuple[Op
     return [(operation, work, operation.result.type.level + work.depth) for operation, work in works]
 
 
+def program_seconds(program: Program, backend: Backend) -> float:
+    """Returns the time of a program on one row, with its plaintexts encoded beforehand."""
+    return sum(CostModel(backend, level).seconds(work) for _, work, level in works_of(program, backend))
+
+
 def needed_keys(parameters: Parameters, works: Sequence[tuple[Operation, Work, int]]) -> KeyRequest:
     rotations: dict[int, int] = {}
     relinearization = 0
@@ -101,4 +106,4 @@ def needed_keys(parameters: Parameters, works: Sequence[tuple[Operation, Work, i
             rotations[step] = max(rotations.get(step, 0), parameters.limbs(level - spent))
         limbs = (parameters.limbs(level - spent) for spent, counts in work.counts.items() if counts.relinearizations)
         relinearization = max(relinearization, *limbs, 0)
-    return KeyRequest(rotations, relinearization)
+    return KeyRequest(rotations, relinearization, tuple(sorted({x for _, work, _ in works for x in work.module_ranks})))

@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
-import numpy as np
-
-from hemm_torch.backends.evaluator import Ciphertexts
-from hemm_torch.backends.protocol import Backend, Ciphertext
-from hemm_torch.core import Counts, Floats, Indices, Work
+from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
+from hemm_torch.backends.protocol import Backend, Ciphertext, Periods, stored_period
+from hemm_torch.core import Counts, Floats, Indices, Work, distinct
 from hemm_torch.ir.cipher import Context, Data, Operation
 from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.kernels.baby_giant import BabyGiantSteps
@@ -24,6 +22,8 @@ from hemm_torch.layouts.tiling import Tiling
 # With encrypted weights a giant step needs a relinearization too.
 _BABY_COST, _GIANT_COST, _RELINEARIZATION_COST = 2, 3, 4
 _SLOTS_AT_ONCE = 2**20
+# Pairing takes two more keys, which fewer diagonals do not pay for.
+_FEWEST_PAIRED = 256
 # Two folds at once take a quarter less time and one more key, which on a larger ring is tens of megabytes.
 _MOST_SLOTS_FOR_DOUBLE_FOLDS = 8192
 
@@ -45,33 +45,60 @@ class LinearTransform:
     """How many diagonals are encoded together."""
     encrypted: bool = False
     """Whether the weights will be encrypted."""
+    subring: bool = False
+    """Whether the backend keeps only one period of a plaintext, which is then cheaper to encode and to hold."""
+    paired: bool = False
+    """Whether diagonals that lie half a span apart share a plaintext, which halves the products and the encodings.
+
+    With z = x + i·rotate(x, half) and the diagonals D and E, the real part of (D - i·E)·z is D·x + E·rotate(x, half).
+    """
 
     @staticmethod
     def plan(
         matrix: PlacedMatrix, source: Tiling, target: Tiling, *, encrypted: bool = False, hoists_sums: bool = False
     ) -> LinearTransform:
         """Returns the schedule with the cheapest rotations for the diagonals of `matrix`."""
-        geometry, giant_cost = Diagonals(source, target), _GIANT_COST + encrypted * _RELINEARIZATION_COST
-        diagonals = geometry.occupied(matrix)
-        parts = geometry.parts(diagonals)
+        radix = 4 if hoists_sums and source.slots <= _MOST_SLOTS_FOR_DOUBLE_FOLDS else 2
+        diagonals, at_once = Diagonals(source, target).occupied(matrix), _SLOTS_AT_ONCE // source.slots
+        return LinearTransform(source, target, diagonals, 1, radix, at_once, encrypted)._with_best_stride()
+
+    def with_periods(self) -> list[LinearTransform]:
+        """Returns the ways to run this schedule on a `PeriodicBackend`: with real slots, and with complex ones."""
+        own, geometry = replace(self, subring=True), Diagonals(self.source, self.target)
+        # A rotation by an odd step would conjugate complex slots.
+        if self.source.lanes == 1 or geometry.span == 1 or len(self.diagonals) < _FEWEST_PAIRED:
+            return [own]
+        return [
+            own,
+            replace(own, diagonals=distinct(geometry.lower_halves(self.diagonals)), paired=True)._with_best_stride(),
+        ]
+
+    def _with_best_stride(self) -> LinearTransform:
+        geometry, giant_cost = Diagonals(self.source, self.target), _GIANT_COST + self.encrypted * _RELINEARIZATION_COST
+        parts = geometry.parts(self.diagonals)
 
         def cost(stride: int) -> int:
             (_, babies), (_, giants) = BabyGiantSteps(*parts, stride, 1, geometry.span).rotations
             return _BABY_COST * len(babies) + giant_cost * len(giants)
 
-        stride = min((2**bit for bit in range(geometry.span.bit_length())), key=cost)
-        radix = 4 if hoists_sums and source.slots <= _MOST_SLOTS_FOR_DOUBLE_FOLDS else 2
-        return LinearTransform(source, target, diagonals, stride, radix, _SLOTS_AT_ONCE // source.slots, encrypted)
+        return replace(self, stride=min((2**bit for bit in range(geometry.span.bit_length())), key=cost))
 
     @cached_property
     def work(self) -> Work:
         count, tiles, late = len(self.diagonals), self.target.tiles, int(self.encrypted)
-        products = Counts(plain_multiplications=count, encodings=count, rescales=tiles)
+        slots, period = self.source.slots, max(self.source.period, self.target.period) * self.source.lanes
+        # Encodings are counted in whole plaintexts.
+        encodings = -(-count * stored_period(period, slots) // slots) if self.subring else count
+        products = Counts(plain_multiplications=count, encodings=encodings, rescales=tiles)
         if self.encrypted:
             products = Counts(multiplications=count, relinearizations=self._steps.sums)
         work, folds = self._steps.work(products, rescaled=self.encrypted), len(self._folds) * tiles
         steps = [step for steps in self._folds for step in steps]
         work.add(late, Counts(len(steps) * tiles, decompositions=folds, divisions=folds, additions=folds), steps)
+        if self.paired:
+            ends = self.source.tiles + tiles
+            counts = Counts(ends, 0, self.source.tiles, decompositions=ends, divisions=ends, additions=ends)
+            work.add(0, counts, [self._half, slots])
         work.held += late * count
         return work
 
@@ -79,13 +106,12 @@ class LinearTransform:
         """Maps every block of `x`. It calls `matrix` only if the context has no encoding of some diagonals."""
         evaluator, constants, source = context.evaluator, context.constants, self.source
         level = evaluator.level_after(x.level, 1)
-        reader = cache(lambda: Diagonals(source, self.target).reader(matrix(), self.diagonals, self._steps.giants))
+        geometry = Diagonals(source, self.target)
+        reader = cache(lambda: geometry.reader(matrix(), self.diagonals, self._steps.giants, paired=self.paired))
 
-        def slots(start: int, stop: int) -> Floats:
-            periods = reader()(start, stop)
-            repeated = np.empty((len(periods), source.width // periods.shape[1], periods.shape[1], source.lanes))
-            repeated[:] = periods[:, None, :, None]
-            return repeated.reshape(len(periods), -1)
+        def slots(start: int, stop: int) -> Periods:
+            values = reader()(start, stop)
+            return Periods(values.conj() / 2 if self.paired else values, source.lanes)
 
         def products(start: int, stop: int, sums: list[list[tuple[Ciphertext, int]]]) -> Ciphertexts:
             diagonals = constants.within(start).get(evaluator, x.level, partial(slots, start, stop))
@@ -95,7 +121,10 @@ class LinearTransform:
             return Ciphertexts(evaluator.backend.multiply_plain(evaluator.keys, terms), x.level)
 
         def mapped(block: Ciphertexts) -> Ciphertexts:
-            y = self._steps.run(evaluator, block, products, self.at_once)
+            y = self._steps.run(
+                evaluator, self._complex(evaluator, block) if self.paired else block, products, self.at_once
+            )
+            y = evaluator.add(y, evaluator.conjugated(y)) if self.paired else y
             totals, rotator = y.items, evaluator.rotator(y.level)
             for steps in self._folds:
                 totals = rotator.rotate_sum([[(total, step) for step in (0, *steps)] for total in totals])
@@ -103,6 +132,14 @@ class LinearTransform:
             return Ciphertexts(totals, level) if constants.encrypted else evaluator.rescale(totals, x.level)
 
         return Ciphertexts.join([mapped(block) for block in x.split(source.tiles)])
+
+    def _complex(self, evaluator: Evaluator, x: Ciphertexts) -> Ciphertexts:
+        moved = evaluator.rotator(x.level).rotate_sum([[(item, self._half)] for item in x.items])
+        return evaluator.add(x, evaluator.times_i(Ciphertexts(moved, x.level)))
+
+    @property
+    def _half(self) -> int:
+        return Diagonals(self.source, self.target).span // 2 * self.source.lanes
 
     @cached_property
     def _steps(self) -> BabyGiantSteps:

@@ -6,9 +6,10 @@ shorter of the two periods, the *span*. Diagonals are numbered by output tile, t
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hemm_torch.core import EMPTY, Floats, HemmError, Indices, Matrix, distinct
 from hemm_torch.core.implicit import ImplicitMatrix
@@ -46,37 +47,52 @@ class Diagonals:
         bare_tiles = np.flatnonzero(np.bincount(numbers // per_tile, minlength=self.target.tiles) == 0)
         return distinct(np.r_[numbers, bare_tiles * per_tile])
 
-    def reader(self, matrix: PlacedMatrix, numbers: Indices, shifts: Indices) -> Callable[[int, int], Floats]:
+    def lower_halves(self, numbers: Indices) -> Indices:
+        """Returns each diagonal, or the one half a span before it if it lies in the upper half of the span."""
+        half = self.span // 2 * self.source.tiles
+        return numbers - numbers // half % 2 * half
+
+    def reader(
+        self, matrix: PlacedMatrix, numbers: Indices, shifts: Indices, *, paired: bool = False
+    ) -> Callable[[int, int], NDArray[Any]]:
         """Returns a function from a run of the diagonals `numbers` to one period of each, as `(count, period)`.
 
-        Each is rotated to the right by its own number of `shifts`, which the giant step of its product undoes.
+        Each is rotated to the right by its own number of `shifts`, which the giant step of its product undoes. If they
+        are `paired`, each has the diagonal half a span further on as its imaginary part.
         """
         source, target, period = self.source, self.target, max(self.source.period, self.target.period)
         output_tiles, offsets, input_tiles = self.parts(numbers)
+        halves = (0, self.span // 2) if paired else (0,)
+
+        def joined(parts: Floats) -> NDArray[Any]:
+            return (parts.view(np.complex128) if paired else parts)[..., 0]
+
         if isinstance(matrix, ImplicitMatrix):
 
-            def looked_up(start: int, stop: int) -> Floats:
+            def looked_up(start: int, stop: int) -> NDArray[Any]:
                 run = np.arange(start, stop)[:, None]
                 written = np.arange(period) - shifts[run]
                 rows = output_tiles[run] * target.period + (written & (target.period - 1))
-                columns = input_tiles[run] * source.period + ((written + offsets[run]) & (source.period - 1))
-                return matrix.at(rows, columns)
+                first, read = input_tiles[run] * source.period, written + offsets[run]
+                parts = [matrix.at(rows, first + ((read + more) & (source.period - 1))) for more in halves]
+                return joined(np.stack(parts, axis=-1))
 
             return looked_up
         entries = matrix.without_zeros()
-        wanted = self.numbers(entries.rows, entries.columns)
+        exact = self.numbers(entries.rows, entries.columns)
+        wanted = self.lower_halves(exact) if paired else exact
         own = np.searchsorted(numbers, wanted).clip(max=len(numbers) - 1)
         if (numbers[own] != wanted).any():
             raise HemmError("A layer has weights that its schedule leaves out. Convert the model again.")
-        places = entries.rows if target.period >= source.period else entries.columns - offsets[own]
-        order = np.argsort(own, kind="stable")
-        cells, values = (own * period + (places + shifts[own]) % period)[order], entries.values[order]
-        starts = np.searchsorted(own[order], np.arange(len(numbers) + 1))
+        places = entries.rows if target.period >= source.period else entries.columns - self.parts(exact)[1]
+        order, size = np.argsort(own, kind="stable"), period * len(halves)
+        cells = (own * size + (places + shifts[own]) % period * len(halves) + (exact != wanted))[order]
+        values, starts = entries.values[order], np.searchsorted(own[order], np.arange(len(numbers) + 1))
 
-        def scattered(start: int, stop: int) -> Floats:
+        def scattered(start: int, stop: int) -> NDArray[Any]:
             run = slice(starts[start], starts[stop])
-            sums = np.bincount(cells[run] - start * period, values[run], (stop - start) * period)
-            return sums.reshape(-1, period).astype(np.float64, copy=False)
+            sums = np.bincount(cells[run] - start * size, values[run], (stop - start) * size)
+            return joined(sums.reshape(-1, period, len(halves)).astype(np.float64, copy=False))
 
         return scattered
 

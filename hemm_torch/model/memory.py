@@ -13,7 +13,8 @@ def key_memory(backend: Backend, request: KeyRequest) -> int:
     """Returns the bytes of these keys in memory, where a residue takes a word and no part is left as a seed."""
     parameters = backend.parameters
     sizes = (request.relinearization, *request.rotations.values())
-    limbs = sum(len(parameters.digits(count)) * (count + len(parameters.special)) for count in sizes)
+    limbs = sum(len(parameters.digits(count)) * len(parameters.key_primes(count)) for count in sizes)
+    limbs += sum(2 * (1 + rank) for rank in request.module_ranks)
     return max(2 * plaintext_bytes(parameters, limbs), backend.key_size(request))
 
 

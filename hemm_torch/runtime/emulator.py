@@ -42,7 +42,7 @@ def violations(operation: Operation, values: Sequence[Floats]) -> list[OutOfRang
     """Returns an error for the rows whose source lies outside the range that the operation is valid on, or none."""
     if (valid := operation.valid_range) is None:
         return []
-    what = f"The {'result' if isinstance(operation, BootstrapStep) else 'input'} of {operation.name}"
+    what = f"The {'bootstrapped value' if isinstance(operation, BootstrapStep) else 'input'} of {operation.name}"
     return valid.violations(what, values[0] * operation.sources[0].type.unit)
 
 

@@ -1,9 +1,17 @@
 //! Moving a polynomial between sets of primes: exact base conversion, and division with rounding.
 
+use std::ops::Range;
+
+use bytemuck::Zeroable;
 use rayon::prelude::*;
 
-use crate::limb::{self, Limb};
+use crate::limb::{self, Builder, Limb, Tile};
+use crate::modulus::Modulus;
 use crate::ring::{Poly, Ring};
+
+/// A dozen primes' runs of this many residues fit the first cache.
+const RUN: usize = 256;
+const MOST_IN_A_GROUP: usize = 6;
 
 /// The centred representative of a polynomial modulo a product D of primes d, as
 /// `Σ terms[d] · D/d - overflow · D`, ready to be reduced modulo any other prime.
@@ -11,48 +19,59 @@ pub struct Lifted<'a> {
     ring: &'a Ring,
     indices: Vec<usize>,
     terms: Vec<Limb>,
-    /// Absent for a single prime, whose residues are centred already.
-    overflow: Option<Limb>,
 }
 
 impl<'a> Lifted<'a> {
-    pub fn new(ring: &'a Ring, indices: Vec<usize>, mut terms: Vec<Limb>) -> Self {
+    pub fn new(ring: &'a Ring, indices: Vec<usize>, terms: Vec<Limb>) -> Self {
+        Self::scaled(ring, indices, terms, |_| 1.0)
+    }
+
+    /// Multiplies the polynomial by `factor` first.
+    pub fn scaled(
+        ring: &'a Ring,
+        indices: Vec<usize>,
+        mut terms: Vec<Limb>,
+        factor: impl Fn(Modulus) -> f64 + Sync,
+    ) -> Self {
         terms.par_iter_mut().zip(&indices).for_each(|(term, &index)| {
             let prime = &ring.primes[index];
             let cofactor = ring.product(others(&indices, index), prime.q);
-            prime.ntt.inverse(term, prime.q.invert(cofactor));
+            prime.ntt.inverse(term, prime.q.mul_reduced(prime.q.invert(cofactor), factor(prime.q)));
         });
-        let overflow = (terms.len() > 1).then(|| {
-            let mut sum = Limb::zeros(ring.degree);
-            for (term, &index) in terms.iter().zip(&indices) {
-                let q = ring.primes[index].q;
-                let reciprocal = (q.prime as f64).recip();
-                limb::update(q, &mut sum, [term], move |sum, [x]| x.mul_add(reciprocal, sum));
-            }
-            limb::update(ring.primes[0].q, &mut sum, [], |sum, []| sum.round_ties_even());
-            sum
-        });
-        Self { ring, indices, terms, overflow }
+        Self { ring, indices, terms }
     }
 
-    /// The limb for prime `target`, in the NTT domain. It is not reduced, as every use is in a product.
-    pub fn limb(&self, target: usize) -> Limb {
-        let mut limb = self.coefficients(target);
-        self.ring.primes[target].ntt.forward_unreduced(&mut limb);
-        limb
-    }
-
-    fn coefficients(&self, target: usize) -> Limb {
-        let Some(overflow) = &self.overflow else {
-            return self.terms[0].clone();
+    /// The coefficients modulo each target prime. One sweep over the terms serves all, as reading them is the cost.
+    pub fn coefficients(&self, targets: &[usize]) -> impl Iterator<Item = Limb> + use<> {
+        // The residues of a single prime are centred already.
+        if self.terms.len() == 1 || targets.is_empty() {
+            return vec![self.terms[0].clone(); targets.len()].into_iter();
+        }
+        let (ring, length) = (self.ring, RUN.min(self.ring.degree));
+        let moduli = |indices: &[usize]| Vec::from_iter(indices.iter().map(|&index| ring.primes[index].q));
+        let (sources, targets) = (moduli(&self.indices), moduli(targets));
+        let weights = |&q: &Modulus| {
+            let cofactors = self.indices.iter().map(|&index| ring.product(others(&self.indices, index), q));
+            Vec::from_iter(cofactors.chain([-ring.product(self.indices.iter().copied(), q)]))
         };
-        let (ring, prime) = (self.ring, &self.ring.primes[target]);
-        let cofactors = self.indices.iter().map(|&index| ring.product(others(&self.indices, index), prime.q));
-        let correction = (-ring.product(self.indices.iter().copied(), prime.q), &overflow[..]);
-        let terms = cofactors.zip(self.terms.iter().map(|term| &term[..])).chain([correction]);
-        let mut limb = Limb::zeros(ring.degree);
-        limb::add_multiples(prime.q, &mut limb, terms);
-        limb
+        let mut results = Vec::from_iter(targets.iter().map(|q| (*q, weights(q), Builder::new(ring.degree))));
+        let mut tiles = [Tile::zeroed(); 2];
+        let [overflow, sum] = tiles.each_mut().map(|tile| &mut tile.0[..length]);
+        for start in (0..ring.degree).step_by(length) {
+            let runs = self.terms.iter().map(|term| &term[start..]);
+            overflow.fill(0.0);
+            for (run, &q) in runs.clone().zip(&sources) {
+                let reciprocal = (q.prime as f64).recip();
+                limb::update(q, overflow, [run], move |sum, [x]| x.mul_add(reciprocal, sum));
+            }
+            limb::update(sources[0], overflow, [], |sum, []| sum.round_ties_even());
+            for (q, weights, result) in &mut results {
+                sum.fill(0.0);
+                limb::add_multiples(*q, sum, weights.iter().copied().zip(runs.clone().chain([&*overflow])));
+                result.push(sum);
+            }
+        }
+        Vec::from_iter(results.into_iter().map(|(.., result)| result.finish())).into_iter()
     }
 }
 
@@ -60,19 +79,25 @@ fn others(indices: &[usize], index: usize) -> impl Iterator<Item = usize> {
     indices.iter().copied().filter(move |&other| other != index)
 }
 
+/// Runs `work` in parallel on groups of `count` primes, which are as large as leaves every thread some.
+pub fn in_groups<T: Send>(count: usize, work: impl Fn(Range<usize>) -> Vec<T> + Sync) -> Vec<T> {
+    let groups = count.div_ceil(MOST_IN_A_GROUP).next_multiple_of(rayon::current_num_threads()).min(count);
+    (0..groups).into_par_iter().flat_map_iter(|i| work(i * count / groups..(i + 1) * count / groups)).collect()
+}
+
 /// Divides a polynomial over the primes `basis` by all but the first `kept`, to the nearest integer.
 /// Rescaling, the last step of key switching, and both at once are this one operation.
 pub fn divide(ring: &Ring, mut poly: Poly, basis: &[usize], kept: usize) -> Poly {
     let divisors = &basis[kept..];
     let remainder = Lifted::new(ring, divisors.to_vec(), poly.split_off(kept));
-    let quotient = |(index, limb): (usize, Limb)| {
-        let q = ring.primes[index].q;
-        let inverse = q.invert(ring.product(divisors.iter().copied(), q));
-        let mut result = remainder.limb(index);
-        limb::update(q, &mut result, [&limb], move |rest, [x]| q.mul_reduced(x - rest, inverse));
+    let quotient = |(index, mut result): (usize, Limb)| {
+        let prime = &ring.primes[index];
+        let (q, inverse) = (prime.q, prime.q.invert(ring.product(divisors.iter().copied(), prime.q)));
+        prime.ntt.forward_unreduced(&mut result);
+        limb::update(q, &mut result, [&poly[index]], move |rest, [x]| q.mul_reduced(x - rest, inverse));
         result
     };
-    poly.into_par_iter().enumerate().map(quotient).collect()
+    in_groups(kept, |group| group.clone().zip(remainder.coefficients(&basis[group])).map(quotient).collect())
 }
 
 /// The centred coefficients of a polynomial, by Garner's mixed radix. Its digits are centred too,

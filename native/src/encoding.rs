@@ -7,8 +7,10 @@ use rustfft::num_complex::Complex64;
 use rustfft::{Fft, FftPlanner};
 
 use crate::limb::{self, Limb};
-use crate::modulus::{FACTOR_LIMIT, Modulus};
+use crate::modulus::Modulus;
 use crate::ring::SLOT_GENERATOR;
+
+const NTT_LIMIT: f64 = (1u64 << 51) as f64;
 
 /// With ζ a 2N-th root of unity, m(ζ^(4k+1)) is entry k of an FFT of length N/2 over
 /// (m[j] + i·m[j + N/2])·ζ^j. The other roots give conjugates, which for real slots are equal.
@@ -34,23 +36,28 @@ impl Encoder {
         }
     }
 
+    /// Each value fills as many slots in a row as makes them all.
+    ///
     /// Complex slots are the values at the powers of -3, so a rotation of them by an odd step conjugates too.
-    pub fn encode<T: Copy + Into<Complex64>>(&self, slots: &[T], scale: f64) -> Coefficients {
-        let mut spectrum = vec![Complex64::ZERO; slots.len()];
-        let factor = scale / slots.len() as f64;
-        for (&entry, &value) in self.entries.iter().zip(slots) {
-            spectrum[entry as usize] = value.into() * factor;
+    pub fn encode<T: Copy + Into<Complex64>>(&self, values: &[T], scale: f64) -> Coefficients {
+        let slots = self.entries.len();
+        let mut spectrum = vec![Complex64::ZERO; slots];
+        for (entries, &value) in self.entries.chunks_exact(slots / values.len()).zip(values) {
+            let value = value.into() * (scale / slots as f64);
+            entries.iter().for_each(|&entry| spectrum[entry as usize] = value);
         }
         self.forward.process(&mut spectrum);
-        let mut values = Limb::zeros(2 * slots.len());
-        let (low, high) = values.split_at_mut(slots.len());
-        crate::vectorized!(pulp::Arch::new(), {
+        let mut values = Limb::zeros(2 * slots);
+        let (low, high) = values.split_at_mut(slots);
+        let wide = crate::vectorized!(pulp::Arch::new(), {
+            let mut wide = false;
             for (((low, high), value), twist) in low.iter_mut().zip(high).zip(&spectrum).zip(&self.twists) {
                 let pair = value * twist.conj();
                 (*low, *high) = (pair.re.round_ties_even(), pair.im.round_ties_even());
+                wide |= (low.abs() >= NTT_LIMIT) | (high.abs() >= NTT_LIMIT);
             }
+            wide
         });
-        let wide = values.iter().any(|value| value.abs() >= FACTOR_LIMIT);
         Coefficients { values, wide }
     }
 
@@ -73,11 +80,16 @@ pub struct Coefficients {
 
 impl Coefficients {
     pub fn reduced(&self, q: Modulus) -> Limb {
+        let mut limb = self.small(q);
+        limb::reduce(q, &mut limb);
+        limb
+    }
+
+    /// Residues that are small enough for the NTT.
+    pub fn small(&self, q: Modulus) -> Limb {
         let mut limb = self.values.clone();
         if self.wide {
             limb.iter_mut().for_each(|value| *value = q.reduce_wide(*value));
-        } else {
-            limb::reduce(q, &mut limb);
         }
         limb
     }

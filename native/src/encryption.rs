@@ -6,6 +6,7 @@ use zeroize::Zeroize;
 use crate::basis;
 use crate::encoding::Coefficients;
 use crate::limb::{self, Limb};
+use crate::plaintext::Plaintext;
 use crate::ring::{Poly, Ring};
 use crate::sampling::{self, PublicSeed};
 
@@ -24,7 +25,11 @@ impl Ciphertext {
 
     /// Builds both parts a prime at a time, in parallel.
     pub fn from_limbs(count: usize, limbs: impl Fn(usize) -> [Limb; 2] + Sync + Send) -> Self {
-        Self::new((0..count).into_par_iter().map(limbs).map(|[b, a]| (b, a)).unzip().into())
+        Self::from_pairs((0..count).into_par_iter().map(limbs).collect())
+    }
+
+    pub fn from_pairs(limbs: Vec<[Limb; 2]>) -> Self {
+        Self::new(limbs.into_iter().map(|[b, a]| (b, a)).unzip().into())
     }
 
     pub fn limbs(&self) -> usize {
@@ -58,6 +63,11 @@ impl SecretKey {
 
     pub fn from_coefficients(ring: &Ring, coefficients: &[f64]) -> Self {
         Self((0..ring.primes.len()).into_par_iter().map(|index| ring.transform(index, coefficients)).collect())
+    }
+
+    /// The same secret on the entry ring of bootstrapping, which has the first prime and the first special one.
+    pub fn on_entry(&self, ring: &Ring) -> Self {
+        Self(vec![self.0[0].clone(), self.0[ring.chain_length].clone()])
     }
 
     /// A fresh sample over the primes `basis`. Every key and secret-key ciphertext is made here,
@@ -96,7 +106,7 @@ pub struct PublicKey(pub Ciphertext);
 
 impl PublicKey {
     pub fn generate(ring: &Ring, secret: &SecretKey) -> Self {
-        Self(secret.sample(ring, &ring.extended(ring.chain_length), |_| Limb::zeros(ring.degree)))
+        Self(secret.sample(ring, &ring.all(), |_| Limb::zeros(ring.degree)))
     }
 
     /// Encrypts zero with the special primes and divides by them, which leaves only rounding noise.
@@ -115,20 +125,10 @@ impl PublicKey {
             })
         });
         let mut ciphertext = zero.divide(ring, &basis, limbs);
-        for ((b, addend), prime) in
-            ciphertext.parts[0].iter_mut().zip(plaintext(ring, message, limbs)).zip(&ring.primes)
-        {
-            limb::add(prime.q, b, &addend);
+        let message = Plaintext::new(ring, message, &basis[..limbs]);
+        for ((b, addend), prime) in ciphertext.parts[0].iter_mut().zip(&message.0).zip(&ring.primes) {
+            limb::add(prime.q, b, addend);
         }
         ciphertext
     }
-}
-
-pub fn plaintext(ring: &Ring, message: &Coefficients, limbs: usize) -> Poly {
-    let limbs = ring.primes[..limbs].par_iter().map(|prime| {
-        let mut limb = message.reduced(prime.q);
-        prime.ntt.forward(&mut limb);
-        limb
-    });
-    limbs.collect()
 }

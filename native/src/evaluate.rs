@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use crate::encryption::Ciphertext;
 use crate::keyswitch::{Decomposition, SwitchKey};
 use crate::limb::{self, Limb};
+use crate::plaintext::Products;
 use crate::ring::{Poly, Ring};
 
 pub fn add(ring: &Ring, x: Ciphertext, y: &Ciphertext) -> Ciphertext {
@@ -51,9 +52,11 @@ pub fn rescale(ring: &Ring, x: Ciphertext) -> Ciphertext {
 /// `Σ x·plain`, not rescaled.
 pub fn multiply_plain(ring: &Ring, terms: &[(&Ciphertext, &Poly)]) -> Ciphertext {
     Ciphertext::from_limbs(terms[0].0.limbs(), |index| {
-        let terms: Vec<_> = terms.iter().map(|(x, plain)| (&plain[index][..], x.limb(index))).collect();
-        let q = ring.primes[index].q;
-        Limb::by_tiles(ring.degree, None, |start, sums| limb::add_pair_products(q, sums, start, &terms))
+        let mut products = Products::new(ring.primes[index].q, ring.degree);
+        Limb::by_tiles(ring.degree, None, |start, sums| {
+            let tiles = terms.iter().map(|(x, plain)| (&plain[index][..], x.limb(index).map(|limb| &limb[start..])));
+            products.add(sums, start, &Vec::from_iter(tiles));
+        })
     })
 }
 
@@ -74,6 +77,11 @@ pub fn multiply<'a>(ring: &Ring, terms: &[(&'a Ciphertext, &'a Ciphertext)], key
     let ((constant, linear), quadratic): ((Poly, Poly), Poly) = (0..limbs).into_par_iter().map(tensor).unzip();
     let switched = Decomposition::new(ring, &quadratic, &[&constant, &linear]).switch(key);
     switched.divide(ring, &ring.extended(limbs), limbs - 1)
+}
+
+/// The same message under the key's other secret.
+pub fn switch(ring: &Ring, x: &Ciphertext, key: &SwitchKey) -> Ciphertext {
+    Decomposition::new(ring, &x.parts[1], &[&x.parts[0]]).switch(key).divide(ring, &ring.extended(x.limbs()), x.limbs())
 }
 
 /// One rotation of `x` for each key, hoisted.

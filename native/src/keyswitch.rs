@@ -1,10 +1,13 @@
-//! Hybrid key switching. A digit spans as many primes as there are special ones.
+//! Hybrid key switching, over no more special primes than the level needs.
+//!
+//! A key holds `P·source` for the product P of all special primes. Without some of them it is a key for the rest, whose
+//! source is larger by their product. So the polynomial that is switched is first divided by that, modulo its primes.
 
 use std::ops::{Deref, Range};
 
 use rayon::prelude::*;
 
-use crate::basis::Lifted;
+use crate::basis::{self, Lifted};
 use crate::encryption::{Ciphertext, SecretKey};
 use crate::limb::{self, Limb, PairTerm};
 use crate::modulus::Modulus;
@@ -14,7 +17,7 @@ use crate::sampling::PublicSeed;
 /// Serves ciphertexts of up to `limbs` primes.
 pub struct SwitchKey {
     pub limbs: usize,
-    /// One for each extended prime.
+    /// One for each prime of its basis.
     columns: Vec<Column>,
     /// One for each digit.
     seeds: Vec<Option<PublicSeed>>,
@@ -56,17 +59,12 @@ impl Column {
     }
 }
 
-pub fn digit_ranges(ring: &Ring, limbs: usize) -> Vec<Range<usize>> {
-    let width = ring.special().len();
-    (0..limbs).step_by(width).map(|start| start..limbs.min(start + width)).collect()
-}
-
 impl SwitchKey {
     pub fn from_digits(ring: &Ring, limbs: usize, digits: Vec<Ciphertext>, step: Option<usize>) -> Self {
         let column = |(position, index): (usize, usize)| Column::new(ring.primes[index].q, &digits, position);
         Self {
             limbs,
-            columns: ring.extended(limbs).into_par_iter().enumerate().map(column).collect(),
+            columns: ring.key_basis(limbs).into_par_iter().enumerate().map(column).collect(),
             seeds: digits.iter().map(|digit| digit.seed).collect(),
             rotation: step.map(|step| (step, ring.rotation_sources(step))),
         }
@@ -102,7 +100,7 @@ impl SwitchKey {
 
 /// Digit `d` encrypts `P·source` on its own primes and zero on the rest, at every level alike.
 fn encrypt_digits(ring: &Ring, source: &SecretKey, target: &SecretKey, limbs: usize) -> Vec<Ciphertext> {
-    let basis = ring.extended(limbs);
+    let basis = ring.key_basis(limbs);
     let encrypt = |range: Range<usize>| {
         let mut digit = target.sample(ring, &basis, |_| Limb::zeros(ring.degree));
         for index in range {
@@ -112,7 +110,7 @@ fn encrypt_digits(ring: &Ring, source: &SecretKey, target: &SecretKey, limbs: us
         }
         digit
     };
-    digit_ranges(ring, limbs).into_par_iter().map(encrypt).collect()
+    ring.digits(limbs).into_par_iter().map(encrypt).collect()
 }
 
 /// A polynomial split into digits, to be switched, and the parts that are added to the result unswitched.
@@ -125,29 +123,27 @@ pub struct Decomposition<'a> {
 
 impl<'a> Decomposition<'a> {
     pub fn new(ring: &'a Ring, poly: &'a Poly, kept: &'a [&'a Poly]) -> Self {
-        let lift =
-            |range: Range<usize>| (range.clone(), Lifted::new(ring, range.clone().collect(), poly[range].to_vec()));
-        Self { ring, poly, kept, digits: digit_ranges(ring, poly.len()).into_par_iter().map(lift).collect() }
+        let lift = |range: Range<usize>| {
+            let (indices, terms) = (range.clone().collect(), poly[range.clone()].to_vec());
+            (range, Lifted::scaled(ring, indices, terms, |q| correction(ring, poly.len(), q)))
+        };
+        Self { ring, poly, kept, digits: ring.digits(poly.len()).into_par_iter().map(lift).collect() }
     }
 
     /// `P·kept + switch(poly)` over the extended primes, then permuted if the key rotates.
-    ///
-    /// The digits are extended to one prime at a time, and used while they are still in cache.
     pub fn switch(&self, key: &SwitchKey) -> Ciphertext {
         self.switch_and_sum(&[key])
     }
 
     /// The sum of [`Self::switch`] over at least one key, from one extension of the digits.
     pub fn switch_and_sum(&self, keys: &[&SwitchKey]) -> Ciphertext {
-        let basis = self.ring.extended(self.poly.len());
-        Ciphertext::from_limbs(basis.len(), |position| {
-            let (index, extended) = (basis[position], self.extended(basis[position]));
+        Ciphertext::from_pairs(self.map_primes(|extended| {
             let add = |mut sums: [Limb; 2], terms: [Limb; 2]| {
-                sums.iter_mut().zip(&terms).for_each(|(sum, term)| limb::add(self.ring.primes[index].q, sum, term));
+                sums.iter_mut().zip(&terms).for_each(|(sum, term)| limb::add(extended.q, sum, term));
                 sums
             };
-            keys.iter().map(|key| self.switch_prime(index, &extended, key)).reduce(add).expect("there is a key")
-        })
+            keys.iter().map(|key| extended.switch(key)).reduce(add).expect("there is a key")
+        }))
     }
 
     /// The same for each key, from one extension of the digits (hoisting). `finish` gets each result while it is
@@ -160,30 +156,70 @@ impl<'a> Decomposition<'a> {
         if let [key] = keys {
             return vec![finish(self.switch(key))];
         }
-        let basis = self.ring.extended(self.poly.len());
-        let extended: Vec<_> = basis.par_iter().map(|&index| self.extended(index)).collect();
-        let switch = |key| Ciphertext::from_limbs(basis.len(), |i| self.switch_prime(basis[i], &extended[i], key));
-        keys.par_iter().map(|key| finish(switch(key))).collect()
+        let extended = self.map_primes(|extended| extended);
+        keys.par_iter().map(|key| finish(Ciphertext::from_limbs(extended.len(), |i| extended[i].switch(key)))).collect()
     }
 
-    fn extended(&self, index: usize) -> Vec<Limb> {
-        let extend = |(range, digit): &(Range<usize>, Lifted)| {
-            if range.contains(&index) { self.poly[index].clone() } else { digit.limb(index) }
-        };
-        self.digits.par_iter().map(extend).collect()
-    }
-
-    fn switch_prime(&self, index: usize, extended: &[Limb], key: &SwitchKey) -> [Limb; 2] {
-        let (ring, in_chain) = (self.ring, index < self.poly.len());
-        let q = ring.primes[index].q;
-        let special = ring.product(ring.special(), q);
-        let position = if in_chain { index } else { key.limbs + index - ring.chain_length };
-        let sources = key.rotation.as_ref().map(|(_, sources)| &sources[..]);
-        Limb::by_tiles(ring.degree, sources, |start, mut sums: [_; 2]| {
-            for (sum, poly) in sums.iter_mut().zip(self.kept).filter(|_| in_chain) {
-                limb::update(q, sum, [&poly[index][start..]], move |_, [x]| q.mul_reduced(x, special));
-            }
-            key.columns[position].add_products(q, sums, start, extended);
+    /// Extends the digits to a few primes at a time, so that `work` gets each prime's while they are in cache.
+    pub fn map_primes<T: Send>(&self, work: impl Fn(Extended<'a>) -> T + Sync) -> Vec<T> {
+        let (ring, limbs) = (self.ring, self.poly.len());
+        let basis = ring.extended(limbs);
+        basis::in_groups(basis.len(), |group| {
+            let converted = self.digits.iter().map(|(range, digit)| {
+                let others = Vec::from_iter(basis[group.clone()].iter().copied().filter(|i| !range.contains(i)));
+                (range, digit.coefficients(&others))
+            });
+            let mut converted: Vec<_> = converted.collect();
+            let extend = |index: usize| {
+                let (q, mut digits) = (ring.primes[index].q, Vec::new());
+                for (range, others) in &mut converted {
+                    let own = range.contains(&index);
+                    let mut digit =
+                        if own { self.poly[index].clone() } else { others.next().expect("it was converted") };
+                    if !own {
+                        ring.primes[index].ntt.forward(&mut digit);
+                    } else if ring.special_for(limbs) != ring.special() {
+                        limb::scale(q, &mut digit, correction(ring, limbs, q));
+                    }
+                    digits.push(digit);
+                }
+                let kept = self.kept.iter().filter_map(|poly| poly.get(index)).collect();
+                Extended { ring, q, index, special: ring.product(ring.special_for(limbs), q), digits, kept }
+            };
+            basis[group.clone()].iter().copied().map(extend).map(&work).collect()
         })
+    }
+}
+
+/// The inverse of the special primes that `limbs` primes do without.
+fn correction(ring: &Ring, limbs: usize, q: Modulus) -> f64 {
+    q.invert(ring.product(ring.special_for(limbs).end..ring.special().end, q))
+}
+
+/// A decomposition modulo one prime.
+pub struct Extended<'a> {
+    ring: &'a Ring,
+    pub q: Modulus,
+    pub index: usize,
+    /// The product of the special primes in use.
+    pub special: f64,
+    digits: Vec<Limb>,
+    kept: Vec<&'a Limb>,
+}
+
+impl Extended<'_> {
+    fn switch(&self, key: &SwitchKey) -> [Limb; 2] {
+        let sources = key.rotation.as_ref().map(|(_, sources)| &sources[..]);
+        Limb::by_tiles(self.ring.degree, sources, |start, sums| self.switch_tile(key, start, sums))
+    }
+
+    /// Writes the switched residues from `start` on, before any permutation, over zeros.
+    pub fn switch_tile(&self, key: &SwitchKey, start: usize, mut sums: [&mut [f64]; 2]) {
+        let Self { q, index, special, .. } = *self;
+        for (sum, kept) in sums.iter_mut().zip(&self.kept) {
+            limb::update(q, sum, [&kept[start..]], move |_, [x]| q.mul(x, special));
+        }
+        let position = index.checked_sub(self.ring.chain_length).map_or(index, |number| key.limbs + number);
+        key.columns[position].add_products(q, sums, start, &self.digits);
     }
 }

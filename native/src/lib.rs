@@ -18,6 +18,8 @@ pub mod sampling;
 
 pub mod encoding;
 
+pub mod plaintext;
+
 pub mod encryption;
 
 pub mod keyswitch;
@@ -26,6 +28,8 @@ pub mod evaluate;
 
 pub mod raising;
 
+pub mod module;
+
 pub mod transform;
 
 pub mod modular_gemm;
@@ -33,6 +37,8 @@ pub mod modular_gemm;
 pub mod combine;
 
 pub mod coefficients;
+
+pub mod chebyshev;
 
 pub mod bytes;
 

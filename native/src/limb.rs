@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::modulus::Modulus;
+use crate::modulus::{DOT_TERMS, Modulus};
 use crate::vectorized;
 
 /// Residues that a pass handles at a time, so that its accumulators stay in the first cache.
@@ -38,30 +38,65 @@ impl Limb {
 
     /// Limbs whose tiles `fill` adds into, given each tile's start; then permuted by a rotation's `sources`.
     ///
-    /// A tile is finished in the first cache and written out once. A rotation keeps aligned runs together,
-    /// so each tile of its result comes from a single tile.
+    /// A tile is finished in the first cache and written out once.
     pub fn by_tiles<const N: usize>(
         degree: usize,
         sources: Option<&[u32]>,
-        fill: impl Fn(usize, [&mut [f64]; N]),
+        mut fill: impl FnMut(usize, [&mut [f64]; N]),
     ) -> [Self; N] {
         let length = TILE.min(degree);
-        let mut results = [(); N].map(|()| Vec::with_capacity(degree / 8));
+        let mut results = [(); N].map(|()| Builder::new(degree));
         for start in (0..degree).step_by(length) {
-            let order = sources.map(|sources| &sources[start..start + length]);
-            let mut tiles = [[CacheLine::zeroed(); TILE / 8]; N];
-            let residues = tiles.each_mut().map(|tile| bytemuck::cast_slice_mut(&mut tile[..length / 8]));
-            fill(order.map_or(start, |order| order[0] as usize / length * length), residues);
+            let mut tiles = [Tile::zeroed(); N];
+            let origin = sources.map_or(start, |sources| Tile::origin(sources, start));
+            fill(origin, tiles.each_mut().map(|tile| &mut tile.0[..length]));
             for (result, tile) in results.iter_mut().zip(&tiles) {
-                let values: &[f64; TILE] = bytemuck::cast_slice(tile).try_into().expect("a tile's length");
-                let gather = |line: &[u32; 8]| CacheLine(line.map(|i| values[i as usize % TILE]));
-                match order {
-                    Some(order) => result.extend(order.as_chunks().0.iter().map(gather)),
-                    None => result.extend_from_slice(&tile[..length / 8]),
+                match sources {
+                    Some(sources) => result.0.extend(tile.gathered(&sources[start..start + length])),
+                    None => result.push(&tile.0[..length]),
                 }
             }
         }
-        results.map(|lines| Self(Arc::new(lines)))
+        results.map(Builder::finish)
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Tile(pub [f64; TILE]);
+
+impl Tile {
+    /// A rotation keeps aligned runs together, so the tile of its result at `start` comes from the one that starts here.
+    pub fn origin(sources: &[u32], start: usize) -> usize {
+        sources[start] as usize / TILE * TILE
+    }
+
+    /// Fills this tile from the one at the origin of `order`, which is a tile's part of a rotation's sources.
+    pub fn gather(&mut self, origin: &Self, order: &[u32]) {
+        let lines = bytemuck::cast_slice_mut::<_, CacheLine>(&mut self.0);
+        lines.iter_mut().zip(origin.gathered(order)).for_each(|(line, values)| *line = values);
+    }
+
+    fn gathered(&self, order: &[u32]) -> impl Iterator<Item = CacheLine> {
+        order.as_chunks::<8>().0.iter().map(|line| CacheLine(line.map(|i| self.0[i as usize % TILE])))
+    }
+}
+
+/// A limb that is written from start to end, and so needs no zeros first.
+pub struct Builder(Vec<CacheLine>);
+
+impl Builder {
+    pub fn new(degree: usize) -> Self {
+        Self(Vec::with_capacity(degree / 8))
+    }
+
+    /// Takes a part of a [`Tile`].
+    pub fn push(&mut self, values: &[f64]) {
+        self.0.extend_from_slice(bytemuck::cast_slice(values));
+    }
+
+    pub fn finish(self) -> Limb {
+        Limb(Arc::new(self.0))
     }
 }
 
@@ -97,7 +132,11 @@ fn update_each<const N: usize>(target: &mut [f64], mut inputs: [&[f64]; N], upda
         *input = &input[..target.len()];
     }
     for i in 0..target.len() {
-        target[i] = update(target[i], std::array::from_fn(|input| inputs[input][i]));
+        let mut values = [0.0; N];
+        for input in 0..N {
+            values[input] = inputs[input][i];
+        }
+        target[i] = update(target[i], values);
     }
 }
 
@@ -113,22 +152,31 @@ pub fn scale(q: Modulus, target: &mut [f64], factor: f64) {
     update(q, target, [], move |x, []| q.mul_reduced(x, factor));
 }
 
-/// `target += Σ factor · values`, where the values may be residues of any prime.
+/// Runs `body` on even batches of `terms` that each fit one [`Modulus::dot`], as arrays so that its loop unrolls.
+macro_rules! in_batches {
+    ($terms:expr, |$batch:ident| $body:expr) => {
+        in_batches!($terms, $batch, $body, 1 2 3 4 5 6 7)
+    };
+    ($terms:expr, $batch:ident, $body:expr, $($length:literal)*) => {
+        for chunk in $terms.chunks($terms.len().max(1).div_ceil($terms.len().max(1).div_ceil(DOT_TERMS))) {
+            match chunk.len() {
+                $($length => {
+                    let $batch: [_; $length] = std::array::from_fn(|i| chunk[i]);
+                    $body
+                })*
+                _ => unreachable!("a batch fits a dot product"),
+            }
+        }
+    };
+}
+
+/// `target += Σ factor · values`, where the values may be reduced residues of any prime.
 pub fn add_multiples<'a>(q: Modulus, target: &mut [f64], terms: impl Iterator<Item = (f64, &'a [f64])>) {
     let terms: Vec<_> = terms.collect();
-    for batch in terms.chunks(q.lazy_terms()) {
-        // Four terms a pass load and store the target a quarter as often.
-        let (fours, rest) = batch.as_chunks();
-        for &[(a, w), (b, x), (c, y), (d, z)] in fours {
-            update(q, target, [w, x, y, z], move |sum, [w, x, y, z]| {
-                sum + (q.mul(w, a) + q.mul(x, b)) + (q.mul(y, c) + q.mul(z, d))
-            });
-        }
-        for &(factor, values) in rest {
-            update(q, target, [values], move |sum, [x]| sum + q.mul(x, factor));
-        }
-        reduce(q, target);
-    }
+    in_batches!(terms, |batch| {
+        let factors = batch.map(|(factor, _)| factor);
+        update(q, target, batch.map(|(_, values)| values), move |sum, values| q.dot(sum, values, factors));
+    });
 }
 
 pub type PairTerm<'a, T> = (&'a [f64], [&'a [T]; 2]);
@@ -136,18 +184,7 @@ pub type PairTerm<'a, T> = (&'a [f64], [&'a [T]; 2]);
 /// `sums[k] += Σ shared · pair[k]`, reading from `start` on: the inner loop of products and of key switching.
 pub fn add_pair_products<T: Copy + Into<f64>>(q: Modulus, sums: [&mut [f64]; 2], start: usize, terms: &[PairTerm<T>]) {
     let [first, second] = sums;
-    for batch in terms.chunks(q.lazy_terms()) {
-        // Keys come from memory, which serves several streams at once faster than one after another.
-        let (threes, rest) = batch.as_chunks::<3>();
-        for three in threes {
-            vectorized!(q.arch, { add_pairs(q, first, second, start, three) });
-        }
-        for &term in rest {
-            vectorized!(q.arch, { add_pairs(q, first, second, start, &[term]) });
-        }
-        reduce(q, first);
-        reduce(q, second);
-    }
+    in_batches!(terms, |batch| vectorized!(q.arch, { add_pairs(q, first, second, start, batch) }));
 }
 
 /// Adds the three coefficients of `Σ (x[0] + x[1]·s)(y[0] + y[1]·s)`, reading from `start` on.
@@ -180,18 +217,19 @@ fn add_pairs<T: Copy + Into<f64>, const N: usize>(
     first: &mut [f64],
     second: &mut [f64],
     start: usize,
-    terms: &[PairTerm<T>; N],
+    mut terms: [PairTerm<T>; N],
 ) {
     let length = first.len();
-    let (second, mut runs) = (&mut second[..length], *terms);
-    for (shared, [x, y]) in &mut runs {
+    let second = &mut second[..length];
+    for (shared, [x, y]) in &mut terms {
         (*shared, *x, *y) = (&shared[start..][..length], &x[start..][..length], &y[start..][..length]);
     }
     for i in 0..length {
-        let mut sums = (first[i], second[i]);
-        for (shared, [x, y]) in runs {
-            sums = (sums.0 + q.mul(shared[i], x[i].into()), sums.1 + q.mul(shared[i], y[i].into()));
+        let (mut shared, mut x, mut y) = ([0.0; N], [0.0; N], [0.0; N]);
+        for term in 0..N {
+            (shared[term], x[term], y[term]) =
+                (terms[term].0[i], terms[term].1[0][i].into(), terms[term].1[1][i].into());
         }
-        (first[i], second[i]) = sums;
+        (first[i], second[i]) = (q.dot(first[i], shared, x), q.dot(second[i], shared, y));
     }
 }

@@ -8,6 +8,9 @@ pub const PRIME_LIMIT: u64 = 1 << 50;
 /// The largest first factor of [`Modulus::mul`].
 pub const FACTOR_LIMIT: f64 = (1u64 << 52) as f64;
 
+/// The most products in one [`Modulus::dot`], whose quotient has to stay below 2^51.
+pub const DOT_TERMS: usize = 7;
+
 /// Adding and subtracting this rounds a magnitude below 2^51 to an integer.
 const ROUNDER: f64 = (3u64 << 51) as f64;
 
@@ -36,13 +39,15 @@ pub struct Modulus {
     pub arch: Arch,
     value: f64,
     reciprocal: f64,
+    /// Adding and subtracting this rounds to a multiple of the power of two above the prime.
+    anchor: f64,
 }
 
 impl Modulus {
     pub fn new(prime: u64, arch: Arch) -> Self {
         assert!(prime < PRIME_LIMIT);
         let value = prime as f64;
-        Self { prime, arch, value, reciprocal: value.recip() }
+        Self { prime, arch, value, reciprocal: value.recip(), anchor: ROUNDER * (2u64 << prime.ilog2()) as f64 }
     }
 
     pub fn bits(self) -> u32 {
@@ -54,7 +59,7 @@ impl Modulus {
         ((1 << 53) / self.prime - 1).min(1 << 20) as usize
     }
 
-    /// For |x| ≤ 2^53, a *reduced* residue: at most q/2 + 1 in magnitude.
+    /// For |x| ≤ 2^53, a *reduced* residue: at most q/2 + 1 in magnitude. Up to 2^51·q, one of at most q.
     #[inline(always)]
     pub fn reduce(self, x: f64) -> f64 {
         let quotient = x.mul_add(self.reciprocal, ROUNDER) - ROUNDER;
@@ -77,6 +82,22 @@ impl Modulus {
     #[inline(always)]
     pub fn mul_reduced(self, a: f64, b: f64) -> f64 {
         self.reduce(self.mul(a, b))
+    }
+
+    /// The reduced residue of `sum + Σ a·b`, for up to [`DOT_TERMS`] pairs in which `a` is a reduced residue of any
+    /// prime, and `b` one of this prime. The sum may be as large as the prime.
+    ///
+    /// `high` gathers the products rounded to the anchor's last place, and `low` exactly what that rounding lost.
+    /// A term takes four operations this way, and seven through [`Self::mul`].
+    #[inline(always)]
+    pub fn dot<const N: usize>(self, sum: f64, a: [f64; N], b: [f64; N]) -> f64 {
+        const { assert!(N <= DOT_TERMS) };
+        let (mut high, mut low) = (self.anchor, sum);
+        for i in 0..N {
+            let next = a[i].mul_add(b[i], high);
+            (high, low) = (next, low + a[i].mul_add(b[i], high - next));
+        }
+        self.reduce(self.reduce(high - self.anchor) + low)
     }
 
     /// Reduces an integer of any magnitude.

@@ -3,7 +3,9 @@
 mod bootstrapping;
 mod prime;
 
-use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use std::sync::OnceLock;
+
+use numpy::{Complex64, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1};
 use pulp::Arch;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -11,7 +13,7 @@ use pyo3::pybacked::PyBackedBytes;
 use rayon::prelude::*;
 
 use crate::encoding::{Coefficients, Encoder};
-use crate::{bytes, combine, encryption, evaluate, keyswitch, ring, threads};
+use crate::{bytes, chebyshev, combine, encryption, evaluate, keyswitch, plaintext, ring, threads};
 
 // Limbs are freed and allocated at a great rate; the system allocator would fault them in anew.
 #[global_allocator]
@@ -29,7 +31,7 @@ impl Ciphertext {
 }
 
 #[pyclass(frozen)]
-struct Plaintext(ring::Poly);
+struct Plaintext(plaintext::Plaintext);
 
 #[pyclass(frozen)]
 struct SecretKey(encryption::SecretKey);
@@ -71,11 +73,16 @@ fn run<T: Send>(py: Python, threads: &Py<PyAny>, work: impl FnOnce() -> T + Send
 #[pyclass(frozen)]
 struct Ring {
     ring: ring::Ring,
-    encoder: Encoder,
+    /// By the logarithm of the slots' period.
+    encoders: Vec<OnceLock<Encoder>>,
     threads: Py<PyAny>,
 }
 
 impl Ring {
+    fn encoder(&self, period: usize) -> &Encoder {
+        self.encoders[period.ilog2() as usize].get_or_init(|| Encoder::new(2 * period))
+    }
+
     fn map<T: Sync, U: Send>(
         &self,
         py: Python,
@@ -94,7 +101,7 @@ impl Ring {
         self.check_limbs(limbs)?;
         require(slots.as_array().ncols() == self.ring.degree / 2, "a row must fill the slots")?;
         let rows: Vec<_> = slots.as_slice()?.chunks_exact(self.ring.degree / 2).collect();
-        self.map(py, &rows, |row| require_finite(row).map(|()| work(&self.encoder.encode(row, scale))))
+        self.map(py, &rows, |row| require_finite(row).map(|()| work(&self.encoder(row.len()).encode(row, scale))))
     }
 
     fn check_limbs(&self, limbs: usize) -> PyResult<()> {
@@ -108,20 +115,25 @@ impl Ring {
 
 #[pymethods]
 impl Ring {
+    /// `gadget` has the fields of [`ring::Gadget`], in order.
     #[new]
-    #[pyo3(signature = (degree, chain, special, threads, vectorize = true))]
+    #[pyo3(signature = (degree, chain, special, threads, gadget = None, vectorize = true))]
     fn new(
         py: Python,
         degree: usize,
         chain: Vec<u64>,
         special: Vec<u64>,
         threads: Py<PyAny>,
+        gadget: Option<(Vec<usize>, Vec<usize>, bool)>,
         vectorize: bool,
     ) -> PyResult<Self> {
         let arch = if vectorize { Arch::new() } else { Arch::Scalar };
-        let ring =
-            run(py, &threads, || ring::Ring::new(degree, &chain, &special, arch))?.map_err(PyValueError::new_err)?;
-        Ok(Self { ring, encoder: Encoder::new(degree), threads })
+        let mut ring = run(py, &threads, || ring::Ring::new(degree, &chain, &special, arch))?;
+        if let Some((digit_ends, special_counts, narrow_keys)) = gadget {
+            ring = ring.and_then(|ring| ring.with_gadget(ring::Gadget { digit_ends, special_counts, narrow_keys }));
+        }
+        let ring = ring.map_err(PyValueError::new_err)?;
+        Ok(Self { ring, encoders: (0..degree.ilog2()).map(|_| OnceLock::new()).collect(), threads })
     }
 
     fn secret_key(&self, py: Python) -> PyResult<SecretKey> {
@@ -159,7 +171,34 @@ impl Ring {
     }
 
     fn encode(&self, py: Python, slots: PyReadonlyArray2<f64>, scale: f64, limbs: usize) -> PyResult<Vec<Plaintext>> {
-        self.map_encoded(py, (slots, scale, limbs), |m| Plaintext(encryption::plaintext(&self.ring, m, limbs)))
+        let encode = |m: &_| Plaintext(plaintext::Plaintext::new(&self.ring, m, &Vec::from_iter(0..limbs)));
+        self.map_encoded(py, (slots, scale, limbs), encode)
+    }
+
+    /// Each row is one period of the slots, in which a value fills `run` slots. Only products take such a plaintext.
+    fn encode_periods(
+        &self,
+        py: Python,
+        rows: PyReadonlyArray2<Complex64>,
+        run: usize,
+        scale: f64,
+        limbs: usize,
+        extended: bool,
+    ) -> PyResult<Vec<Plaintext>> {
+        self.check_limbs(limbs)?;
+        let width = rows.as_array().ncols();
+        let period = width.saturating_mul(run);
+        require(period.is_power_of_two() && (8..self.ring.degree).contains(&period), "the period does not fit")?;
+        let basis = if extended { self.ring.extended(limbs) } else { Vec::from_iter(0..limbs) };
+        self.map(py, &Vec::from_iter(rows.as_slice()?.chunks_exact(width)), |row| {
+            require(row.iter().all(|value| value.is_finite()), "values must be finite")?;
+            Ok(Plaintext(plaintext::Plaintext::new(&self.ring, &self.encoder(period).encode(row, scale), &basis)))
+        })
+    }
+
+    fn imaginary_unit(&self, limbs: usize) -> PyResult<Plaintext> {
+        self.check_limbs(limbs)?;
+        Ok(Plaintext(plaintext::Plaintext::imaginary_unit(&self.ring, limbs)))
     }
 
     fn encrypt(
@@ -195,7 +234,7 @@ impl Ring {
         let mut values = vec![0.0; xs.len() * slots];
         run(py, &self.threads, || {
             let rows = values.par_chunks_exact_mut(slots).zip(&xs);
-            rows.for_each(|(row, x)| self.encoder.decode(&key.0.decrypt(&self.ring, get(x)), scale, row));
+            rows.for_each(|(row, x)| self.encoder(slots).decode(&key.0.decrypt(&self.ring, get(x)), scale, row));
         })?;
         PyArray1::from_vec(py, values).reshape([xs.len(), slots])
     }
@@ -209,8 +248,10 @@ impl Ring {
 
     fn add_plain(&self, py: Python, pairs: Vec<(Handle, Py<Plaintext>)>) -> PyResult<Vec<Ciphertext>> {
         self.map(py, &pairs, |(x, plain)| {
-            common_limbs([get(x).limbs(), plain.get().0.len()].into_iter())?;
-            Ok(Ciphertext(evaluate::add_plain(&self.ring, get(x).clone(), &plain.get().0)))
+            let plain = &plain.get().0.0;
+            common_limbs([get(x).limbs(), plain.len()].into_iter())?;
+            require(plain[0].len() == self.ring.degree, "a plaintext of a subring cannot be added")?;
+            Ok(Ciphertext(evaluate::add_plain(&self.ring, get(x).clone(), plain)))
         })
     }
 
@@ -252,7 +293,7 @@ impl Ring {
 
     fn multiply_plain(&self, py: Python, sums: Vec<Vec<(Handle, Py<Plaintext>)>>) -> PyResult<Vec<Ciphertext>> {
         self.map(py, &sums, |terms| {
-            let terms: Vec<_> = terms.iter().map(|(x, plain)| (get(x), &plain.get().0)).collect();
+            let terms: Vec<_> = terms.iter().map(|(x, plain)| (get(x), &plain.get().0.0)).collect();
             common_limbs(terms.iter().flat_map(|(x, plain)| [x.limbs(), plain.len()]))?;
             Ok(Ciphertext(evaluate::multiply_plain(&self.ring, &terms)))
         })
@@ -309,16 +350,16 @@ impl Ring {
     }
 
     fn write_public_key(&self, key: &PublicKey) -> Vec<u8> {
-        bytes::write(&self.ring, &self.ring.extended(self.ring.chain_length), &key.0.0)
+        bytes::write(&self.ring, &self.ring.all(), &key.0.0)
     }
 
     fn read_public_key(&self, py: Python, item: PyBackedBytes) -> PyResult<PublicKey> {
-        let mut read = self.read(py, &self.ring.extended(self.ring.chain_length), &[item])?;
+        let mut read = self.read(py, &self.ring.all(), &[item])?;
         Ok(PublicKey(encryption::PublicKey(read.remove(0))))
     }
 
     fn write_switch_key(&self, py: Python, key: &SwitchKey) -> PyResult<Vec<Vec<u8>>> {
-        let basis = self.ring.extended(key.0.limbs);
+        let basis = self.ring.key_basis(key.0.limbs);
         run(py, &self.threads, || key.0.digits().map(|digit| bytes::write(&self.ring, &basis, &digit)).collect())
     }
 
@@ -330,13 +371,25 @@ impl Ring {
         limbs: usize,
     ) -> PyResult<SwitchKey> {
         self.check_limbs(limbs)?;
-        require(
-            digits.len() == keyswitch::digit_ranges(&self.ring, limbs).len(),
-            "a key has the wrong number of digits",
-        )?;
-        let digits = self.read(py, &self.ring.extended(limbs), &digits)?;
+        require(digits.len() == self.ring.digits(limbs).len(), "a key has the wrong number of digits")?;
+        let digits = self.read(py, &self.ring.key_basis(limbs), &digits)?;
         Ok(SwitchKey(keyswitch::SwitchKey::from_digits(&self.ring, limbs, digits, step)))
     }
+}
+
+/// Evaluates a Chebyshev series in place.
+#[pyfunction]
+fn evaluate_series(
+    mut values: PyReadwriteArray1<f64>,
+    coefficients: Vec<f64>,
+    centre: f64,
+    radius: f64,
+    threads: Py<PyAny>,
+) -> PyResult<()> {
+    require(!coefficients.is_empty(), "a series needs a coefficient")?;
+    let py = values.py();
+    let parts = values.as_slice_mut()?.par_chunks_mut(1 << 12);
+    run(py, &threads, || parts.for_each(|part| chebyshev::evaluate(part, &coefficients, centre, radius)))
 }
 
 #[pymodule]
@@ -345,8 +398,8 @@ mod _native {
     use crate::additive::python::{p256, ristretto255};
 
     #[pymodule_export]
-    use super::bootstrapping::{Bootstrapping, Diagonal};
+    use super::bootstrapping::Bootstrapping;
 
     #[pymodule_export]
-    use super::{Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey, prime::Prime};
+    use super::{Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey, evaluate_series, prime::Prime};
 }

@@ -25,6 +25,17 @@ pub struct Ring {
     /// The chain, then the special primes.
     pub primes: Vec<Prime>,
     pub chain_length: usize,
+    gadget: Gadget,
+}
+
+/// How key switching splits the chain into digits, and which special primes it takes.
+pub struct Gadget {
+    /// Where each digit ends.
+    pub digit_ends: Vec<usize>,
+    /// For one limb, two and so on, how many special primes are enough.
+    pub special_counts: Vec<usize>,
+    /// Whether a key leaves out the special primes that its limbs do not take.
+    pub narrow_keys: bool,
 }
 
 impl Ring {
@@ -44,16 +55,50 @@ impl Ring {
         }
         let moduli = all.into_par_iter().map(|prime| Modulus::new(prime, arch));
         let primes = moduli.map(|q| Prime { q, ntt: Ntt::new(q, degree) }).collect();
-        Ok(Self { degree, primes, chain_length: chain.len() })
+        let digit_ends =
+            (1..=chain.len().div_ceil(special.len())).map(|i| chain.len().min(i * special.len())).collect();
+        let gadget = Gadget { digit_ends, special_counts: vec![special.len(); chain.len()], narrow_keys: false };
+        Ok(Self { degree, primes, chain_length: chain.len(), gadget })
+    }
+
+    /// By default, a digit spans as many primes as there are special ones, and every level takes all of those.
+    pub fn with_gadget(self, gadget: Gadget) -> Result<Self, String> {
+        let Gadget { digit_ends: ends, special_counts: counts, .. } = &gadget;
+        let ends_fit = ends.is_sorted_by(|a, b| a < b) && ends.last() == Some(&self.chain_length) && ends[0] > 0;
+        let counts_fit = counts.is_sorted() && counts.iter().all(|count| (1..=self.special().len()).contains(count));
+        if !(ends_fit && counts_fit && counts.len() == self.chain_length) {
+            return Err("the digits do not suit the primes".into());
+        }
+        Ok(Self { gadget, ..self })
     }
 
     pub fn special(&self) -> Range<usize> {
         self.chain_length..self.primes.len()
     }
 
-    /// The indices of the first `limbs` primes and of the special ones.
+    /// The special primes that switching the key of `limbs` primes takes.
+    pub fn special_for(&self, limbs: usize) -> Range<usize> {
+        self.chain_length..self.chain_length + self.gadget.special_counts[limbs - 1]
+    }
+
+    pub fn digits(&self, limbs: usize) -> Vec<Range<usize>> {
+        let ends = &self.gadget.digit_ends;
+        let ranges = [0].iter().chain(ends).zip(ends).map(|(&start, &end)| start..end.min(limbs));
+        ranges.filter(|range| !range.is_empty()).collect()
+    }
+
+    /// The indices of the first `limbs` primes and of their special ones.
     pub fn extended(&self, limbs: usize) -> Vec<usize> {
-        (0..limbs).chain(self.special()).collect()
+        (0..limbs).chain(self.special_for(limbs)).collect()
+    }
+
+    /// The indices of the primes in a switching key for up to `limbs` primes.
+    pub fn key_basis(&self, limbs: usize) -> Vec<usize> {
+        if self.gadget.narrow_keys { self.extended(limbs) } else { (0..limbs).chain(self.special()).collect() }
+    }
+
+    pub fn all(&self) -> Vec<usize> {
+        (0..self.primes.len()).collect()
     }
 
     /// The product of some of the ring's primes, modulo `q`.

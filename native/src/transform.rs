@@ -1,45 +1,20 @@
 //! A complex matrix times the slots, by diagonals with double hoisting: the baby steps share a decomposition, and
 //! all sums stay over the special primes until one last division, which rescales too.
 
-use std::borrow::Cow;
-
+use bytemuck::Zeroable;
 use rayon::prelude::*;
 
 use crate::basis;
-use crate::encoding::Coefficients;
 use crate::encryption::Ciphertext;
 use crate::evaluate::add_over;
-use crate::keyswitch::{Decomposition, SwitchKey};
-use crate::limb::{self, Limb};
-use crate::ring::{Poly, Ring};
+use crate::keyswitch::{Decomposition, Extended, SwitchKey};
+use crate::limb::{self, Builder, Limb, TILE, Tile};
+use crate::plaintext::{Plaintext, Products};
+use crate::ring::Ring;
 
-/// Over the extended primes. Slots with a short period are a polynomial of a subring, whose transform repeats each
-/// value over a run, so only one value of each run is kept.
-pub struct Diagonal(pub Poly);
-
-impl Diagonal {
-    pub fn new(ring: &Ring, subring: &Coefficients, limbs: usize) -> Self {
-        let limb = |index: usize| {
-            let mut limb = subring.reduced(ring.primes[index].q);
-            ring.primes[index].ntt.forward(&mut limb);
-            limb
-        };
-        Self(ring.extended(limbs).into_par_iter().map(limb).collect())
-    }
-
-    fn tile(&self, position: usize, degree: usize, start: usize, length: usize) -> Cow<'_, [f64]> {
-        let (values, run) = (&self.0[position], degree / self.0[position].len());
-        if run == 1 {
-            return Cow::Borrowed(&values[start..start + length]);
-        }
-        let mut tile = vec![0.0; length];
-        tile.chunks_mut(run).zip(&values[start / run..]).for_each(|(part, &value)| part.fill(value));
-        Cow::Owned(tile)
-    }
-}
-
-/// The diagonals of one giant step, each with the number of its baby step. Number 0 does not rotate.
-pub type Group<'a> = Vec<(usize, &'a Diagonal)>;
+/// The diagonals of one giant step over the extended primes, each with the number of its baby step. Number 0 does not
+/// rotate.
+pub type Group<'a> = Vec<(usize, &'a Plaintext)>;
 
 /// Groups that are rotated once, twice and so on by one key. Horner's rule needs no key for the multiples.
 pub type Arm<'a> = (&'a SwitchKey, Vec<Group<'a>>);
@@ -47,7 +22,9 @@ pub type Arm<'a> = (&'a SwitchKey, Vec<Group<'a>>);
 pub fn transform(ring: &Ring, x: &Ciphertext, babies: &[&SwitchKey], unmoved: &Group, arms: &[Arm]) -> Ciphertext {
     let basis = ring.extended(x.limbs());
     let groups: Vec<_> = arms.iter().flat_map(|(_, groups)| groups).chain([unmoved]).collect();
-    let mut sums = group_sums(ring, &basis, &baby_steps(ring, &basis, x, babies), &groups).into_iter();
+    let by_prime = Decomposition::new(ring, &x.parts[1], &[&x.parts[0]])
+        .map_primes(|extended| group_sums(ring, x, &extended, babies, &groups).into_iter());
+    let mut sums = transposed(by_prime);
     let turned: Vec<_> =
         arms.iter().map(|(key, groups)| (key, Vec::from_iter(sums.by_ref().take(groups.len())))).collect();
     let total = turned.into_iter().fold(sums.next().expect("the unmoved group is last"), |total, (key, sums)| {
@@ -58,39 +35,49 @@ pub fn transform(ring: &Ring, x: &Ciphertext, babies: &[&SwitchKey], unmoved: &G
     total.divide(ring, &basis, x.limbs() - 1)
 }
 
-fn baby_steps(ring: &Ring, basis: &[usize], x: &Ciphertext, keys: &[&SwitchKey]) -> Vec<Ciphertext> {
-    let unrotated = Ciphertext::from_limbs(basis.len(), |position| {
-        let q = ring.primes[basis[position]].q;
-        x.parts.each_ref().map(|part| {
-            let mut limb = part.get(position).map_or_else(|| Limb::zeros(ring.degree), Limb::clone);
-            limb::scale(q, &mut limb, ring.product(ring.special(), q));
-            limb
-        })
-    });
-    let rotated = Decomposition::new(ring, &x.parts[1], &[&x.parts[0]]).switch_each(keys, |rotated| rotated);
-    [unrotated].into_iter().chain(rotated).collect()
+/// From the groups' sums for each prime, to a ciphertext for each group.
+fn transposed(mut by_prime: Vec<impl Iterator<Item = [Limb; 2]>>) -> impl Iterator<Item = Ciphertext> {
+    std::iter::from_fn(move || {
+        by_prime.iter_mut().map(Iterator::next).collect::<Option<_>>().map(Ciphertext::from_pairs)
+    })
 }
 
-/// A prime at a time, so that its baby steps stay in cache for all groups.
-fn group_sums(ring: &Ring, basis: &[usize], babies: &[Ciphertext], groups: &[&Group]) -> Vec<Ciphertext> {
-    let sum = |position: usize, group: &Group| {
-        Limb::by_tiles(ring.degree, None, |start, sums: [&mut [f64]; 2]| {
-            let tiles: Vec<_> =
-                group.iter().map(|(_, x)| x.tile(position, ring.degree, start, sums[0].len())).collect();
-            let factors = group.iter().map(|&(baby, _)| babies[baby].limb(position).map(|limb| &limb[start..]));
-            let terms: Vec<_> = tiles.iter().map(|tile| &tile[..]).zip(factors).collect();
-            limb::add_pair_products(ring.primes[basis[position]].q, sums, 0, &terms);
-        })
-    };
-    let all_groups = |position| groups.iter().map(|group| sum(position, group)).collect();
-    let by_prime: Vec<Vec<_>> = (0..basis.len()).into_par_iter().map(all_groups).collect();
-    (0..groups.len()).map(|group| Ciphertext::from_limbs(basis.len(), |i| by_prime[i][group].clone())).collect()
+/// Each group's sum modulo one prime. The baby steps exist only a tile at a time, and never leave the cache.
+fn group_sums(
+    ring: &Ring,
+    x: &Ciphertext,
+    extended: &Extended,
+    keys: &[&SwitchKey],
+    groups: &[&Group],
+) -> Vec<[Limb; 2]> {
+    let Extended { q, index, special, .. } = *extended;
+    let position = index.checked_sub(ring.chain_length).map_or(index, |number| x.limbs() + number);
+    let (length, mut products) = (TILE.min(ring.degree), Products::new(q, ring.degree));
+    let mut babies = vec![[Tile::zeroed(); 2]; 1 + keys.len()];
+    let mut results = Vec::from_iter(groups.iter().map(|_| [(); 2].map(|()| Builder::new(ring.degree))));
+    for start in (0..ring.degree).step_by(length) {
+        for (tile, part) in babies[0].iter_mut().zip(&x.parts).filter(|_| index < x.limbs()) {
+            limb::update(q, &mut tile.0[..length], [&part[index][start..]], move |_, [x]| q.mul_reduced(x, special));
+        }
+        for (baby, key) in babies[1..].iter_mut().zip(keys) {
+            let ((_, sources), mut tiles) = (key.rotation.as_ref().expect("a rotation key"), [Tile::zeroed(); 2]);
+            extended.switch_tile(key, Tile::origin(sources, start), tiles.each_mut().map(|tile| &mut tile.0[..length]));
+            baby.iter_mut().zip(&tiles).for_each(|(baby, tile)| baby.gather(tile, &sources[start..start + length]));
+        }
+        for (result, group) in results.iter_mut().zip(groups) {
+            let terms = group.iter().map(|&(baby, x)| (&x.0[position][..], babies[baby].each_ref().map(|x| &x.0[..])));
+            let mut sums = [Tile::zeroed(); 2];
+            products.add(sums.each_mut().map(|tile| &mut tile.0[..length]), start, &Vec::from_iter(terms));
+            result.iter_mut().zip(&sums).for_each(|(result, sum)| result.push(&sum.0[..length]));
+        }
+    }
+    results.into_iter().map(|pair| pair.map(Builder::finish)).collect()
 }
 
 /// Only the part that is switched has to leave the special primes.
 fn giant_step(ring: &Ring, basis: &[usize], x: Ciphertext, key: &SwitchKey) -> Ciphertext {
     let [b, a] = x.parts;
-    let a = basis::divide(ring, a, basis, basis.len() - ring.special().len());
+    let a = basis::divide(ring, a, basis, basis.partition_point(|&index| index < ring.chain_length));
     let mut result = Decomposition::new(ring, &a, &[]).switch(key);
     let (_, sources) = key.rotation.as_ref().expect("a rotation key");
     result.parts[0].par_iter_mut().zip(b).zip(basis).for_each(|((sum, limb), &index)| {

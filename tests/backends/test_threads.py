@@ -48,7 +48,9 @@ def test_the_pool_has_as_many_threads_as_torch(count):
 def test_results_depend_on_neither_threads_nor_vector_instructions(special):
     parameters = make_parameters(2048, special=special)
     party, scalar = Party(NativeBackend(parameters)), NativeBackend(parameters)
-    scalar.ring = Ring(2048, parameters.chain, parameters.special, torch.get_num_threads, vectorize=False)
+    scalar.ring = Ring(
+        2048, parameters.chain, parameters.special, torch.get_num_threads, scalar.gadget, vectorize=False
+    )
     xs, keys, values = party.encrypt(party.values(18)), party.keys, party.values(18)
     weights = Matrix.from_dense(np.round(party.generator.normal(0, 2.0**30, (9, 18))))
 

@@ -16,13 +16,21 @@ import hemm_torch as hemm
 from tests.release.support import FIXTURES, RELEASE, assert_right, record_of
 
 CLIENT = """
+import importlib.util
 import sys
 from pathlib import Path
 
 import torch
-import hemm_torch as hemm
 
 release, url, inputs, results = sys.argv[1:]
+extension = importlib.util.spec_from_file_location("hemm_torch._native", next(Path(release).glob("*/_native.*so")))
+native = sys.modules[extension.name] = importlib.util.module_from_spec(extension)
+extension.loader.exec_module(native)
+# The release imports this name for its server's annotations.
+native.Diagonal = None
+
+import hemm_torch as hemm
+
 with hemm.connect(url, token="sesame", timeout=120, retry_seconds=0) as remote:
     torch.save([remote(*given) for given in torch.load(inputs)], results)
 for name, module in list(sys.modules.items()):

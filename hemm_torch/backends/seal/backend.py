@@ -196,7 +196,8 @@ class SealBackend(SealCosts, ABC):
         return SealKeys(public, relinearization, galois)
 
     def galois_element(self, step: int) -> int:
-        return pow(_SLOT_GENERATOR, int(step), 2 * self.parameters.ring_degree)
+        order = 2 * self.parameters.ring_degree
+        return order - 1 if step == self.parameters.slots else pow(_SLOT_GENERATOR, int(step), order)
 
     def _encrypt(self, encrypt: Callable[..., None], slots: Floats, limbs: int) -> list[Ciphertext]:
         xs = [result_of(encrypt, self._plaintext(row, limbs)) for row in slots]

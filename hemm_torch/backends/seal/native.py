@@ -37,6 +37,7 @@ class SealNativeBackend(NativeBackend):
         hybrid_key_switching=False,
         centred_digits=True,
         hoists_sums=True,
+        encodes_periods=True,
     )
 
     @cached_property

@@ -55,7 +55,7 @@ class ErrorMeter:
         self._graph, self._target, self._keeps_values = graph, target, keeps_values
         self._chunks = [inputs] if keeps_values else list(chunks(graph, inputs))
         self._exact = [
-            {node: values for node, values in graph.evaluate(chunk).items() if keeps_values or node in graph.outputs}
+            {node: values for node, values in graph.values(chunk) if keeps_values or node in graph.outputs}
             for chunk in self._chunks
         ]
 
@@ -66,7 +66,7 @@ class ErrorMeter:
         """Returns the error of each row, with these series in place of their functions."""
         parts = []
         for chunk, exact in zip(self._chunks, self._exact, strict=True):
-            values = self._graph.evaluate(chunk, series, exact if self._keeps_values else None)
+            values = dict(self._graph.values(chunk, series, exact if self._keeps_values else None))
             with np.errstate(over="ignore", invalid="ignore"):
                 parts.append(self._target.errors(self._graph.outputs, values, exact))
         return np.concatenate(parts)

@@ -44,11 +44,14 @@ def expand_softmaxes(graph: Graph, inputs: list[Floats], margin: float, toleranc
     if not softmaxes:
         return graph
     seen: dict[Node, _Seen] = {}
+    needed, operands = Graph(graph.inputs, tuple(softmaxes)), {x for node in softmaxes for x in node.sources}
     for chunk in chunks(graph, inputs):
-        values = graph.evaluate(chunk)
-        for node in softmaxes:
-            found = _observe(node, [values[source] for source in node.sources])
-            seen[node] = found.merged(seen.get(node, found))
+        values: dict[Node, Floats] = {}
+        for node, own in needed.values(chunk):
+            values |= {node: own} if node in operands else {}
+            if isinstance(node, Softmax):
+                found = _observe(node, [values[source] for source in node.sources])
+                seen[node] = found.merged(seen.get(node, found))
 
     def rewrite(original: Node, node: Node) -> Node:
         return _expanded(node, _stages(node, seen[original], margin, tolerance)) if isinstance(node, Softmax) else node

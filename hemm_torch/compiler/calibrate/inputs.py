@@ -15,7 +15,7 @@ from hemm_torch.model.interface import Interface
 from hemm_torch.model.signature import Key, Plain, as_tensor, describe
 
 FEW_ROWS = 10
-_VALUES_AT_ONCE = 2**23
+_VALUES_AT_ONCE = 2**20
 _TENSORS = (torch.Tensor, np.ndarray, Plain)
 
 
@@ -92,6 +92,6 @@ def _batched(tensor: torch.Tensor, arrangement: Arrangement) -> torch.Tensor:
 
 
 def chunks(graph: Graph, inputs: list[Floats]) -> Iterator[list[Floats]]:
-    """Yields the rows in batches that are small enough to hold every node's values."""
-    size = max(1, _VALUES_AT_ONCE // sum(node.features for node in (*graph.inputs, *graph.nodes)))
+    """Yields the rows in batches that are small enough for the widest node."""
+    size = max(1, _VALUES_AT_ONCE // max(node.features for node in (*graph.inputs, *graph.nodes)))
     return ([values[start : start + size] for values in inputs] for start in tracked(range(0, len(inputs[0]), size)))

@@ -109,7 +109,7 @@ def _observe(graph: Graph, inputs: list[Floats]) -> tuple[dict[Node, Interval], 
     extremes = {node: np.zeros((2, 0)) for node in (*graph.inputs, *graph.nodes)}
     peaks = {node: np.zeros(node.features) for node in graph.outputs}
     for chunk in chunks(graph, inputs):
-        for node, values in graph.evaluate(chunk).items():
+        for node, values in graph.values(chunk):
             ends = np.stack([-values.min(1), values.max(1)])
             if not (magnitude := np.abs(ends).max()) < LARGEST:
                 place = node.names[0] if node.names else "An input"

@@ -82,8 +82,9 @@ class LayoutContext:
         return replace(assignment, calls=calls)
 
     def _uncached_layer_call(self, node: Linear, source: Tiling, target: Tiling, windows: int | None) -> KernelCall:
-        cost = self.cost(node)
-        layer = Layer(node.weights, node.groups, source, target, windows, cost.backend.traits.hoists_sums, self.rows)
+        traits = (cost := self.cost(node)).backend.traits
+        placed = node.weights, node.groups, source, target, windows
+        layer = Layer(*placed, traits.hoists_sums, self.rows, traits.encodes_periods)
         try:
             return layer_call(layer, cost, self.forced.get(node), self.weights)
         except NotApplicable as error:

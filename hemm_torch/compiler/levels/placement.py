@@ -6,7 +6,7 @@ on every count fit the beam, as they do on a chain of layers.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,17 @@ import numpy as np
 from hemm_torch.core import Floats, Indices
 
 _BEAM = 128
+LEFT_OUT = -1
+"""The level of a result that nothing reads, since its layer runs inside a later bootstrap."""
+
+
+class Inside(NamedTuple):
+    """A way to compute a result inside its bootstrap, straight from these `sources`. Any job between is left out."""
+
+    sources: tuple[int | None, ...]
+    levels: tuple[int, ...]
+    """The level that each source must have."""
+    seconds: float
 
 
 class Job(NamedTuple):
@@ -31,6 +42,7 @@ class Job(NamedTuple):
     """It is infinite if its result cannot be bootstrapped."""
     least_level: int = 0
     """The lowest level that its result may have."""
+    inside: Inside | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +55,8 @@ class Placement:
     levels: list[int]
     """The level of each result, before any bootstrap."""
     bootstrapped: list[bool]
+    inside: list[bool]
+    """Whether each result is computed inside its bootstrap."""
 
 
 def place(jobs: Sequence[Job], top: int) -> Placement | None:
@@ -55,33 +69,48 @@ def place(jobs: Sequence[Job], top: int) -> Placement | None:
         if position in live:
             levels, wanted = wanted[:, live.index(position)], np.delete(wanted, live.index(position), axis=1)
             live.remove(position)
-        levels = np.r_[levels, np.full(count, job.entry_level)].clip(job.least_level)
-        own = np.r_[job.seconds, math.inf][np.minimum(levels, len(job.seconds))]
-        seconds = np.r_[seconds, seconds + job.bootstrap_seconds] + own
-        wanted = _with_needs(job, levels, np.r_[wanted, wanted], live)
+        for source in (*job.sources, *(job.inside.sources if job.inside else ())):
+            if source is not None and source not in live:
+                live.append(source)
+                wanted = np.c_[wanted, np.full(count, LEFT_OUT)]
+        levels, own, wanted = map(np.concatenate, zip(*_ways(job, levels, wanted, live, top), strict=True))
+        seconds = np.resize(seconds, len(own)) + own
         if not len(kept := _unbeaten(wanted, seconds, np.array([_level_price(jobs[x], top) for x in live]))):
             return None
         wanted, seconds = wanted[kept], seconds[kept]
-        choices.append((kept % count, levels[kept], kept >= count))
+        choices.append((kept % count, levels[kept], kept // count))
 
     state = int(seconds.argmin())
-    placement = Placement(float(seconds[state]), top, [], [])
-    for parents, levels, bootstrapped in reversed(choices):
+    placement = Placement(float(seconds[state]), top, [], [], [])
+    for parents, levels, ways in reversed(choices):
         placement.levels.append(int(levels[state]))
-        placement.bootstrapped.append(bool(bootstrapped[state]))
+        placement.bootstrapped.append(bool(ways[state] > 0))
+        placement.inside.append(bool(ways[state] > 1))
         state = int(parents[state])
     return placement
 
 
-def _with_needs(job: Job, levels: Indices, wanted: Indices, live: list[int]) -> Indices:
-    for source, need in zip(job.sources, job.needs, strict=True):
-        if source is None:
-            continue
-        if source not in live:
-            live.append(source)
-            wanted = np.c_[wanted, np.zeros_like(levels)]
-        wanted[:, live.index(source)] = np.maximum(wanted[:, live.index(source)], levels + need)
-    return wanted
+def _ways(
+    job: Job, levels: Indices, wanted: Indices, live: list[int], top: int
+) -> Iterator[tuple[Indices, Floats, Indices]]:
+    """Yields for each state the job's level, its time and the next state: plain, bootstrapped, and then inside."""
+
+    def wanting(sources: Sequence[int | None], needs: Iterable[Indices]) -> Indices:
+        following = wanted.copy()
+        for source, need in zip(sources, needs, strict=True):
+            if source is not None:
+                column = live.index(source)
+                following[:, column] = np.maximum(following[:, column], np.where(is_read, need, LEFT_OUT))
+        return following
+
+    is_read, times = levels != LEFT_OUT, np.r_[job.seconds, math.inf]
+    for own, more in ((levels, 0.0), (np.full_like(levels, job.entry_level), job.bootstrap_seconds)):
+        own = own.clip(job.least_level)
+        seconds = np.where(is_read, times.take(own, mode="clip") + more, math.inf if more else 0)
+        yield np.where(is_read, own, LEFT_OUT), seconds, wanting(job.sources, (own + need for need in job.needs))
+    if job.inside and max(job.inside.levels) <= top:
+        needs = (np.full_like(levels, level) for level in job.inside.levels)
+        yield 0 * levels, np.where(is_read, job.inside.seconds, math.inf), wanting(job.inside.sources, needs)
 
 
 def _level_price(job: Job, top: int) -> float:

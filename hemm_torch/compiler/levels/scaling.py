@@ -64,7 +64,7 @@ class Scaling:
             self.depths[node] = max(map(operator.add, map(self.depths.get, node.sources), self.needs[node]))
         self.depth = max(self.depths.values()) + spare
         levels = [self.depth - self.depths[node] for node in graph.nodes]
-        self.leveled = Placement(0.0, self.depth, levels, [False] * len(levels))
+        self.leveled = Placement(0.0, self.depth, levels, [False] * len(levels), [False] * len(levels))
         """The placement without bootstraps, in which every node runs as early as it can."""
 
     def levels_by_layer(self) -> dict[str, int]:

@@ -10,7 +10,8 @@ from hemm_torch.compiler.schedule.estimate import Candidate, Estimate
 from hemm_torch.core import Counts, Floats, HemmError, Interval, Work, machine_bytes, size
 from hemm_torch.ir.cipher import Encoding, Program
 from hemm_torch.ir.graph import MatMul, Node
-from hemm_torch.kernels.bootstrap.method import BOOTSTRAP_REACH, BootstrapStep
+from hemm_torch.kernels.bootstrap.method import BootstrapStep
+from hemm_torch.kernels.bootstrap.module import ModuleProduct
 from hemm_torch.kernels.matmul.algorithm import MatrixProduct
 from hemm_torch.kernels.polynomial import EvaluateSeries
 from hemm_torch.layouts.tiling import Tiling
@@ -81,14 +82,14 @@ def _step(
     estimate: Estimate, operations: Sequence[Any], works: Sequence[Work], times: Sequence[float], starts: Sequence[int]
 ) -> Step:
     program, ranges, last = estimate.program, estimate.problem.ranges, operations[-1]
-    node, bootstraps = estimate.scheduled.nodes[last.step], isinstance(last, BootstrapStep)
+    node, raises = estimate.scheduled.nodes[last.step], (x for x in operations if isinstance(x, BootstrapStep))
+    bootstraps = any(x.result.type.level > x.sources[0].type.level for x in raises)
     kernel = next((x.kernel for x in operations if isinstance(x, MatrixProduct)), None)
     series = last.series.series if isinstance(last, EvaluateSeries) else None
     if series:
         subject, interval = node.sources[0], series.interval
-    elif bootstraps:
-        most = BOOTSTRAP_REACH * ranges.allowed[node].magnitude
-        subject, interval = node, Interval(-most, most)
+    elif valid := next((x.valid_range for x in operations if x.valid_range), None):
+        subject, interval = estimate.node_of(operations[0].sources[0]), valid
     else:
         # Only an output can overflow: modular arithmetic recovers from a wrap before it.
         bounds = (Interval(-x, x) for x, own in zip(program.bounds, program.outputs, strict=True) if own == last.result)
@@ -100,12 +101,15 @@ def _step(
     counts, additive = sum((work.total for work in works), Counts()), estimate.problem.options.additive
     features = node.sources[0].features, node.features
     shape = (*node.left.shape, node.right.shape[2]) if isinstance(node, MatMul) else features
-    in_slots, variant = isinstance(last.result.type.layout, Tiling), kernel.variant if kernel else ""
+    in_slots = isinstance(last.result.type.layout, Tiling)
+    algorithm, variant = (kernel.algorithm_name, kernel.variant) if kernel else (None, "")
+    if isinstance(last, ModuleProduct):
+        algorithm, variant = "blas-mlwe", "in a bootstrap"
     return Step(
         name=node.names[0],
         folded=() if bootstraps else node.names[1:],
         shape=(node.features, node.features) if bootstraps else shape,
-        algorithm=kernel.algorithm_name if kernel else None,
+        algorithm=algorithm,
         degree=series.degree if series else None,
         layout=str(last.result.type.layout) if in_slots or not variant else variant,
         levels=(before, last.result.type.level),

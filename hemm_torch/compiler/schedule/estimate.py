@@ -14,7 +14,7 @@ from hemm_torch.backends.rotations import composing_keys
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.slots import Scheduled
 from hemm_torch.core import Work
-from hemm_torch.ir.cipher import Operation, Program
+from hemm_torch.ir.cipher import Operation, Program, Value
 from hemm_torch.ir.graph import Linear, Node
 from hemm_torch.kernels.bootstrap.method import BootstrapStep
 from hemm_torch.kernels.bootstrap.registry import bootstrapper_for
@@ -48,6 +48,15 @@ class Estimate:
     @property
     def block_rows(self) -> int:
         return self.program.inputs[0].type.layout.block_rows(self.rows)
+
+    def node_of(self, value: Value) -> Node:
+        """Returns the node whose step gives this value, or the input that it is."""
+        inputs, number = self.problem.graph.inputs, value.number
+        return (
+            inputs[number]
+            if number < len(inputs)
+            else self.scheduled.nodes[self.program.operations[number - len(inputs)].step]
+        )
 
     @cached_property
     def works(self) -> list[tuple[Operation, Work, int]]:
@@ -116,7 +125,8 @@ class Estimate:
         pairs = zip(self.program.live_limbs, self.works, strict=True)
         limbs = max((live + work.held * parameters.limbs(level) for live, (_, work, level) in pairs), default=0)
         least = _PROCESS_BYTES + sum(x.nbytes for x in tensors.values()) + key_memory(self.backend, keys)
-        least += 2 * plaintext_bytes(parameters, limbs) + getattr(bootstrapper_for(parameters), "nbytes", 0)
+        bootstrapper = bootstrapper_for(parameters)
+        least += 2 * plaintext_bytes(parameters, limbs) + (bootstrapper.nbytes(self.program) if bootstrapper else 0)
         parts = ((x, level - spent) for _, work, level in self.works for spent, x in work.counts.items())
         return least, plaintext_bytes(parameters, sum(x.encodings * parameters.limbs(level) for x, level in parts))
 

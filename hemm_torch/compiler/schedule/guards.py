@@ -23,14 +23,21 @@ class Guards:
     scaling: Scaling
 
     def checks(self, placement: Placement) -> Checks:
-        """Returns the checks of polynomials, by their node, and those of bootstraps, by `(node, "bootstrap")`."""
+        """Returns the checks of polynomials, by their node, and those of bootstraps, by `(node, what is checked)`.
+
+        A result that is computed inside its bootstrap is checked afterwards. The checks of its sources keep it from
+        wrapping around into its range.
+        """
         guards: dict[Hashable, tuple[Guard, int]] = {}
-        nodes = self.problem.graph.nodes
-        for node, level, bootstrapped in zip(nodes, placement.levels, placement.bootstrapped, strict=True):
+        read_at = dict.fromkeys(self.problem.graph.inputs, placement.top)
+        choices = zip(self.problem.graph.nodes, placement.levels, placement.bootstrapped, placement.inside, strict=True)
+        for node, level, bootstrapped, inside in choices:
+            read_at[node] = placement.top if bootstrapped else level
             if guard := self._of_series(node):
                 guards[node] = guard, level + self.scaling.constants[node].giant_levels
-            if bootstrapped and (guard := self._of_bootstrap(node)):
-                guards[node, "bootstrap"] = guard, level
+            for x in (*self.problem.inside[node].sources, node) if inside else [node] * bootstrapped:
+                if guard := self._of_bootstrap(x):
+                    guards[node, x] = guard, read_at[x] if inside else level
         return Checks.at(guards)
 
     def least_level(self, node: Node, *, bootstraps: bool) -> int:

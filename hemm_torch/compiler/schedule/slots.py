@@ -4,15 +4,16 @@
                                      %2 = AddPlain %1
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.compiler.layout.assignment import Assignment
 from hemm_torch.compiler.levels.checks import Checks
-from hemm_torch.compiler.levels.placement import Placement
+from hemm_torch.compiler.levels.inside import InsideLayer
+from hemm_torch.compiler.levels.placement import LEFT_OUT, Placement
 from hemm_torch.compiler.levels.scaling import Scaling
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.guards import Guards
@@ -22,8 +23,10 @@ from hemm_torch.ir.evidence import RangeCheck
 from hemm_torch.ir.graph import Linear, MatMul, Node, Pointwise, Sum
 from hemm_torch.kernels.arithmetic import SumOfProducts, WeightedSum, emit_bias, emit_lowered
 from hemm_torch.kernels.bootstrap.method import CheckRange
+from hemm_torch.kernels.bootstrap.native import NativeBootstrapper
 from hemm_torch.kernels.bootstrap.registry import bootstrapper_for
 from hemm_torch.kernels.masking import emit_masked
+from hemm_torch.kernels.matmul.task import Layer
 from hemm_torch.kernels.polynomial import EvaluateSeries
 
 
@@ -48,7 +51,14 @@ class Design:
         values = {node: builder.input(self._type(builder, node, placement.top)) for node in graph.inputs}
         bootstrapper, (checks, limit), nodes = bootstrapper_for(parameters), self.checks.resolved(parameters), []
         results, bounds_of = dict(values), dict(zip(graph.outputs, bounds, strict=False))
-        for node, level, bootstrapped in zip(graph.nodes, placement.levels, placement.bootstrapped, strict=True):
+        choices = zip(graph.nodes, placement.levels, placement.bootstrapped, placement.inside, strict=True)
+        for node, level, bootstrapped, inside in (choice for choice in choices if choice[1] != LEFT_OUT):
+            if inside:
+                own = self.problem.inside[node]
+                sources = [values[source] for source in own.sources]
+                values[node] = self._emit_inside(builder, cast(NativeBootstrapper, bootstrapper), own, sources, checks)
+                nodes += [own.layer] + [node] * len(sources)
+                continue
             builder.begin(node.names[0])
             x = self._emit(builder, node, [values[source] for source in node.sources], level, checks.get(node))
             values[node] = results[node] = x
@@ -56,9 +66,8 @@ class Design:
                 results[node] = emit_masked(builder, x, self.problem.shown[node], bounds_of[node])
             if bootstrapped and bootstrapper:
                 builder.begin(node.names[0])
-                if check := checks.get((node, "bootstrap")):
-                    x = builder.emit(CheckRange, [x], x.type, self.bound(node), check=check)
-                values[node] = bootstrapper.emit(builder, x, self.bound(node))
+                x = _emit_check(builder, x, self.bound(node), checks.get((node, node)))
+                values[node] = bootstrapper.for_period(self.period(node)).emit(builder, x, self.bound(node))
             nodes += [node] * (1 + bootstrapped)
         return Scheduled(builder.finish([results[node] for node in graph.outputs], bounds, limit), nodes)
 
@@ -73,6 +82,31 @@ class Design:
     def bound(self, node: Node) -> float:
         """Returns the largest magnitude that the slots of a node may have."""
         return self.problem.ranges.allowed[node].magnitude / self.scaling.units[node]
+
+    def period(self, node: Node) -> int:
+        """Returns after how many slots the ciphertexts of a node repeat."""
+        return self.assignment.layouts[node].period * self.assignment.lanes
+
+    def layer_inside(self, own: InsideLayer) -> Layer:
+        """Returns the layer with the weights that lead from the unit of its input to that of the result."""
+        (source,), units, layouts = own.layer.sources, self.scaling.units, self.assignment.layouts
+        weights = own.layer.weights.scaled(own.factor(own.layer) * units[source] / units[own.result])
+        return Layer(weights, own.layer.groups, layouts[source], layouts[own.result])
+
+    def entry_levels(self, own: InsideLayer, bootstrapper: NativeBootstrapper) -> tuple[int, ...]:
+        """Returns the level that each source of a layer inside a bootstrap must have."""
+        source, *others = own.sources
+        bound = self._bound_inside(own, bootstrapper)
+        levels = [bootstrapper.entry_level(self.bound(source))]
+        levels += [bootstrapper.entry_level(bound, self._factor_inside(own, x)) for x in others]
+        return tuple(map(max, levels, map(self.guards.least_entry_level, own.sources)))
+
+    def program_inside(self, own: InsideLayer, bootstrapper: NativeBootstrapper) -> Program:
+        """Returns a program that is just one bootstrap with this layer inside."""
+        builder = ProgramBuilder(bootstrapper.parameters)
+        pairs = zip(own.sources, self.entry_levels(own, bootstrapper), strict=True)
+        sources = [builder.input(self._type(builder, x, level)) for x, level in pairs]
+        return builder.finish([self._emit_inside(builder, bootstrapper, own, sources, {})])
 
     def work(self, node: Node, backend: Backend) -> Work:
         """Returns the work of one node alone, from the level of its highest source, wherever it is placed."""
@@ -108,3 +142,37 @@ class Design:
             case _:
                 return builder.emit(SumOfProducts, sources, own, constants)
         return emit_bias(builder, x, node.bias / self.scaling.units[node])
+
+    def _bound_inside(self, own: InsideLayer, bootstrapper: NativeBootstrapper) -> float:
+        return max(own.usual, bootstrapper.unambiguous_bound(own.worst)) / self.scaling.units[own.result]
+
+    def _factor_inside(self, own: InsideLayer, term: Node) -> float:
+        return own.factor(term) * self.scaling.units[term] / self.scaling.units[own.result]
+
+    def _emit_inside(
+        self,
+        builder: ProgramBuilder,
+        bootstrapper: NativeBootstrapper,
+        own: InsideLayer,
+        sources: list[Value],
+        checks: Mapping[Hashable, RangeCheck],
+    ) -> Value:
+        """Emits a step for the layer, one for any sum, and one for the rest of the bootstrap."""
+        node, unit, bound = own.result, self.scaling.units[own.result], self._bound_inside(own, bootstrapper)
+        for number, (source, x) in enumerate(zip(own.sources, sources, strict=True)):
+            builder.begin((node if number else own.layer).names[0])
+            x, bounds = (
+                _emit_check(builder, x, self.bound(source), checks.get((node, source))),
+                (self.bound(source), bound),
+            )
+            if not number:
+                y = bootstrapper.emit_product(builder, x, self.layer_inside(own), unit, bounds)
+            else:
+                y = bootstrapper.emit_sum(builder, y, x, self._factor_inside(own, source), bounds)
+        builder.begin(node.names[0])
+        y = bootstrapper.emit_raised(builder, y, bound, is_product=True)
+        return emit_bias(builder, _emit_check(builder, y, bound, checks.get((node, node))), own.bias / unit)
+
+
+def _emit_check(builder: ProgramBuilder, x: Value, bound: float, check: RangeCheck | None) -> Value:
+    return builder.emit(CheckRange, [x], x.type, bound, check=check) if check else x

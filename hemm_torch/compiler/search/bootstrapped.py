@@ -7,24 +7,20 @@ from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple, cast
 
-import numpy as np
-
-from hemm_torch.compiler.layout.assignment import Assignment
 from hemm_torch.compiler.layout.candidates import LayoutCandidates
-from hemm_torch.compiler.levels.placement import Job, place
+from hemm_torch.compiler.levels.placement import place
 from hemm_torch.compiler.parameters.chooser import ParameterChooser
 from hemm_torch.compiler.parameters.ckks import CkksChooser
 from hemm_torch.compiler.parameters.moduli import modulus_limit
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.estimate import Candidate
 from hemm_torch.compiler.schedule.slots import Design
+from hemm_torch.compiler.search.jobs import Jobs
 from hemm_torch.compiler.search.search import Search
-from hemm_torch.core import HemmError, Parameters, Work
+from hemm_torch.core import HemmError, Parameters
 from hemm_torch.core.progress import advance
-from hemm_torch.ir.graph import Node
 from hemm_torch.kernels.bootstrap.method import Bootstrapper, BootstrapRequest
 from hemm_torch.kernels.bootstrap.registry import METHODS, bootstrapper_for
-from hemm_torch.kernels.cost import CostModel
 
 # Each grade is tried with the scales whose noise is about its own.
 _SCALE_BITS = (34, 39, 44)
@@ -41,6 +37,11 @@ class _Placed(NamedTuple):
     request: BootstrapRequest
     parameters: Parameters
     designs: list[Design]
+    allows_inside: bool
+
+    @property
+    def has_layers_inside(self) -> bool:
+        return any(any(design.placement.inside) for design in self.designs)
 
 
 class BootstrappedSearch(Search):
@@ -50,7 +51,7 @@ class BootstrappedSearch(Search):
         super().__init__(problem, chooser)
         self._method = METHODS[self.options.backend_type.traits.bootstrapping or ""]
         self._bootstrapper = cache(self._new_bootstrapper)
-        self._works: dict[tuple[Assignment, Node], Work] = {}
+        self._jobs = Jobs(self.backend)
         self._least_excess = math.inf
 
     def best(self, incumbent: Candidate | None) -> Candidate | None:
@@ -107,17 +108,20 @@ class BootstrappedSearch(Search):
         layouts = LayoutCandidates(self.problem.layout_context(lambda _: cost, parameters.slots))
         options = [self.designs(layouts.context, layouts.assignments(x, short_periods=True)) for x in self.problem.rows]
         advance(0.3)
-        periods = sorted({_period(design, node) for design in chain(*options) for node in self.problem.graph.nodes})
+        periods = sorted({design.period(node) for design in chain(*options) for node in self.problem.graph.nodes})
         if (first := _fastest(self._with_usual_levels(replace(least, period=x), options) for x in periods)) is None:
             return None
         options = [[design] for design in first.designs]
         for request in self._ever_more_precise(first):
             advance(0.5 + request.grade / 10)
             usual = self._with_usual_levels(request, options)
+            # A layer inside a bootstrap is noisier than one in slots.
+            if usual and usual.has_layers_inside and not self._is_precise(usual):
+                usual = self._placed(usual.request, options, inside=False)
             if not usual or usual.seconds > 2 * to_beat or not self._is_precise(usual):
                 continue
-            counts = range(least.levels, _MOST_LEVELS + 1)
-            tuned = _fastest(self._placed(replace(request, levels=count), options) for count in counts)
+            requests = (replace(request, levels=count) for count in range(least.levels, _MOST_LEVELS + 1))
+            tuned = _fastest(self._placed(own, options, inside=usual.allows_inside) for own in requests)
             chosen = tuned if tuned and tuned.request != usual.request and self._is_precise(tuned) else usual
             found = self.candidate(chosen.parameters, chosen.designs, self.problem.rows)
             return found if found.rank.seconds < to_beat else None
@@ -136,14 +140,14 @@ class BootstrappedSearch(Search):
         counts = range(usual, self._deepest[0] - 1, -1)
         return next(filter(None, (self._placed(replace(request, levels=count), options) for count in counts)), None)
 
-    def _placed(self, request: BootstrapRequest, options: list[list[Design]]) -> _Placed | None:
+    def _placed(self, request: BootstrapRequest, options: list[list[Design]], *, inside: bool = True) -> _Placed | None:
         """Chooses one of the `options` for each number of rows."""
         if (bootstrapper := self._bootstrapper(request)) is None:
             return None
         designs, total, top = [], 0.0, bootstrapper.parameters.exit_level
         for rows, own in zip(self.problem.rows, options, strict=True):
             fitting = (x for x in own if all(max(needs) <= top for needs in x.scaling.needs.values()))
-            placements = ((x, place(self._jobs(x, bootstrapper), top)) for x in fitting)
+            placements = ((x, place(self._jobs.of(x, bootstrapper, inside=inside), top)) for x in fitting)
             if not (
                 placed := [replace(x, placement=found) for x, found in placements if found and any(found.bootstrapped)]
             ):
@@ -151,22 +155,7 @@ class BootstrappedSearch(Search):
             times = [-(-rows // x.assignment.lanes) * x.placement.seconds for x in placed]
             designs.append(placed[times.index(min(times))])
             total += min(times)
-        return _Placed(total, request, bootstrapper.parameters, designs)
-
-    def _jobs(self, design: Design, bootstrapper: Bootstrapper) -> list[Job]:
-        nodes, parameters, jobs = self.problem.graph.nodes, bootstrapper.parameters, []
-        positions, backend = {node: position for position, node in enumerate(nodes)}, self.backend(parameters)
-        for node in nodes:
-            if (key := (design.assignment, node)) not in self._works:
-                self._works[key] = design.work(node, backend)
-            needs, fits = design.scaling.needs[node], _period(design, node) <= parameters.period
-            costs = (CostModel(backend, start, cached=False) for start in range(max(needs), parameters.exit_level + 1))
-            seconds = np.array([cost.seconds(self._works[key]) for cost in costs])
-            refreshing = bootstrapper.seconds(design.assignment.layouts[node].tiles) if fits else math.inf
-            entry = max(bootstrapper.entry_level(design.bound(node)), design.guards.least_entry_level(node))
-            least = design.guards.least_level(node, bootstraps=True)
-            jobs.append(Job(tuple(map(positions.get, node.sources)), needs, seconds, entry, refreshing, least))
-        return jobs
+        return _Placed(total, request, bootstrapper.parameters, designs, inside)
 
     def _is_precise(self, placed: _Placed) -> bool:
         if all(self.chooser.serves(placed.parameters, design) for design in placed.designs):
@@ -174,11 +163,6 @@ class BootstrappedSearch(Search):
         excess = max(self.chooser.excess_noise(placed.parameters, design) for design in placed.designs)
         self._least_excess = min(self._least_excess, excess if excess > 1 else math.inf)
         return False
-
-
-def _period(design: Design, node: Node) -> int:
-    """Returns after how many slots the ciphertexts of a node repeat."""
-    return design.assignment.layouts[node].period * design.assignment.lanes
 
 
 def _fastest(options: Iterable[_Placed | None]) -> _Placed | None:

@@ -7,7 +7,7 @@ from hemm_torch.backends.coefficients.keys import KeySpec, Kind
 from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.core import BfvParameters, BgvParameters, BootstrapParameters, Parameters
 from hemm_torch.core.parameters import is_prime
-from hemm_torch.formats.codec import TEXT, many, mapping, named, one_of, record, whole
+from hemm_torch.formats.codec import TEXT, in_format, many, mapping, named, one_of, record, whole
 from hemm_torch.formats.container import require
 from hemm_torch.kernels.bootstrap.registry import METHODS
 
@@ -68,6 +68,7 @@ _BOOTSTRAPPING = {
     "entry_level": LEVEL,
     "exit_level": LEVEL,
     "grade": whole(0, 8),
+    "digit_ends": many(in_format(2, LEVEL), most=MOST_PRIMES).or_else(()),
 }
 _EXACT = {**_RING, "plain_modulus": whole(2), "levels": LEVEL, "stride": LEVEL}
 # A large input has a scale below 1.
@@ -87,4 +88,9 @@ PARAMETERS = one_of(
     }
 ).checked(lambda parameters: parameters.validate())
 
-KEY_REQUEST = record(KeyRequest, rotations=mapping(whole(1, _LARGEST_RING), LEVEL), relinearization=LEVEL)
+KEY_REQUEST = record(
+    KeyRequest,
+    rotations=mapping(whole(1, _LARGEST_RING), LEVEL),
+    relinearization=LEVEL,
+    module_ranks=many(in_format(2, whole(1, _LARGEST_RING)), most=16).or_else(()),
+)

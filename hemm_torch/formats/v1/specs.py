@@ -62,7 +62,7 @@ def least_key_bytes(parameters: Parameters, request: KeyRequest) -> int:
         return sum(key.nbytes for key in parameters.keys)
     bits = [prime.bit_length() - 1 for prime in parameters.chain]
     switching = (request.relinearization, *request.rotations.values())
-    total = sum(bits) + sum(-(-limbs // len(parameters.special)) * sum(bits[:limbs]) for limbs in switching)
+    total = sum(bits) + sum(len(parameters.digits(limbs)) * sum(bits[:limbs]) for limbs in switching)
     return parameters.ring_degree // 8 * total
 
 

@@ -51,6 +51,10 @@ def _check_transform(transform: LinearTransform) -> None:
     tiles = Diagonals(source, target).parts(diagonals)[0]
     require((source.slots, source.lanes) == (target.slots, target.lanes), "its tilings do not suit each other")
     require((np.diff(diagonals) > 0).all(), "its diagonals are out of order")
+    if transform.paired:
+        geometry = Diagonals(source, target)
+        pairs = source.lanes > 1 and geometry.span > 1 and np.array_equal(geometry.lower_halves(diagonals), diagonals)
+        require(pairs and not transform.encrypted, "its diagonals cannot be paired")
     require(np.array_equal(np.unique(tiles), range(target.tiles)), "a ciphertext of its result has no diagonal")
 
 
@@ -63,6 +67,8 @@ TRANSFORM = record(
     fold_radix=POWER_OF_TWO.checked(lambda radix: require(radix > 1, "it is 1")),
     at_once=SIZE,
     encrypted=BOOL.or_else(False),
+    subring=BOOL.or_else(False),
+    paired=BOOL.or_else(False),
 ).checked(_check_transform)
 
 

@@ -28,6 +28,7 @@ from hemm_torch.ir.weights import Weights
 from hemm_torch.kernels.arithmetic import AddPlain, ScaleUp, SumOfProducts, WeightedSum
 from hemm_torch.kernels.bootstrap.fourier import Stage
 from hemm_torch.kernels.bootstrap.method import CheckRange
+from hemm_torch.kernels.bootstrap.module import ModuleProduct, SwitchRing
 from hemm_torch.kernels.bootstrap.openfhe import LibraryBootstrap
 from hemm_torch.kernels.bootstrap.reduction import ARCSINE_DEGREES, Reduction
 from hemm_torch.kernels.bootstrap.steps import EvalMod, FourierTransform, ModRaise, ToCoefficients, ToSlots
@@ -59,6 +60,7 @@ _FOURIER = shared(record(FourierTransform, stages=many(_STAGE, least=1), level=L
 _REDUCTION = record(Reduction, grade=whole(0, len(ARCSINE_DEGREES) - 1), rounding=POSITIVE, ratio=POSITIVE)
 _CHECK = optional(record(RangeCheck, squarings=whole(1, 64), amplitude=POSITIVE, masked=BOOL))
 _HEAD = {"sources": many(_VALUE, least=1), "result": _VALUE, "step": COUNT, "name": TEXT}
+_MODULE = {"groups": with_axes(INDICES, 2), "weights": WEIGHTS, "multiplier": POSITIVE}
 _OPERATION = one_of(
     {
         "matrix-product": record(MatrixProduct, **_HEAD, kernel=KERNEL, left=_STACK, right=_RIGHT),
@@ -71,8 +73,12 @@ _OPERATION = one_of(
         "series": record(EvaluateSeries, {"function": None}, **_HEAD, series=SCALED_SERIES, exact=BOOL, check=_CHECK),
         "check-range": record(CheckRange, **_HEAD, bound=POSITIVE, check=_CHECK),
         "mask-unused": record(MaskUnused, **_HEAD, hidden=with_axes(INDICES, 1), bound=POSITIVE),
-        "to-coefficients": record(ToCoefficients, **_HEAD, transform=_FOURIER, gain=POSITIVE, bound=POSITIVE),
-        "mod-raise": record(ModRaise, **_HEAD, trace=many(POWER_OF_TWO)),
+        "to-coefficients": record(
+            ToCoefficients, **_HEAD, transform=_FOURIER, gain=FINITE, bound=POSITIVE, paired=BOOL
+        ),
+        "switch-ring": record(SwitchRing, **_HEAD, rank=POWER_OF_TWO, scale=POSITIVE),
+        "module-product": record(ModuleProduct, **_HEAD, **_MODULE, rank=POWER_OF_TWO, reads=SIZE),
+        "mod-raise": record(ModRaise, **_HEAD, trace=many(POWER_OF_TWO), bound=optional(POSITIVE)),
         "to-slots": record(ToSlots, **_HEAD, transform=_FOURIER),
         "eval-mod": record(EvalMod, **_HEAD, reduction=_REDUCTION, bound=POSITIVE),
         "library-bootstrap": record(LibraryBootstrap, **_HEAD, gain=POSITIVE, bound=POSITIVE),

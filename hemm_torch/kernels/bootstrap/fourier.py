@@ -6,6 +6,7 @@ layers of butterflies on the coefficients in bit-reversed order. The order is ne
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeAlias
@@ -58,8 +59,18 @@ def stages(period: int) -> list[Stage]:
     bits = period.bit_length() - 1
     count = max(1, math.ceil((bits - 1) / 5))
     ends = [2 ** (bits * i // count) for i in range(count + 1)]
-    found = [Stage(ends[i], ends[i + 1], i == count - 1, 1) for i in range(count)]
-    return [replace(x, babies=1 << ((len(x.multiples) - 1).bit_length() + 1) // 2) for x in found]
+    return [_stage(ends[i], ends[i + 1], wraps=i == count - 1) for i in range(count)]
+
+
+def first_stages(own: Sequence[Stage], count: int) -> list[Stage]:
+    """Returns the stages for slots that repeat with the period of that many of these. They need few other keys."""
+    return [*own[: count - 1], _stage(own[count - 1].stride, own[count - 1].period, wraps=True)]
+
+
+def _stage(stride: int, period: int, *, wraps: bool) -> Stage:
+    """With double hoisting, a giant step costs about four baby steps."""
+    stage = Stage(stride, period, wraps, 1)
+    return replace(stage, babies=min(1 << (len(stage.multiples) - 1).bit_length() // 2 + 1, period // stride // 2))
 
 
 def _butterflies(half: int, period: int, *, inverse: bool) -> _Diagonals:

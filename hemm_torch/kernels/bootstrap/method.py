@@ -15,7 +15,7 @@ from hemm_torch.backends.simulate import Simulator, Slots
 from hemm_torch.core import BootstrapParameters, Floats, Interval, Parameters, Work
 from hemm_torch.ir.cipher import Checked, Context, Data, Operation, Program, ProgramBuilder, Value
 from hemm_torch.ir.stand_ins import Noise
-from hemm_torch.kernels.cost import CostModel, works_of
+from hemm_torch.kernels.cost import program_seconds
 from hemm_torch.layouts.tiling import Tiling
 
 BOOTSTRAP_REACH = 1.5
@@ -52,10 +52,13 @@ class Bootstrapper(ABC):
     def design(cls, request: BootstrapRequest) -> BootstrapParameters | None:
         """Returns parameters for this method, or `None` if none fit."""
 
-    @property
     @abstractmethod
-    def nbytes(self) -> int:
-        """The memory of its plaintexts."""
+    def nbytes(self, program: Program) -> int:
+        """Returns the memory of the plaintexts that the bootstraps of a program keep."""
+
+    def for_period(self, period: int) -> "Bootstrapper":
+        """Returns the fastest way to bootstrap slots that repeat with this period."""
+        return self
 
     @abstractmethod
     def emit(self, builder: ProgramBuilder, x: Value, bound: float) -> Value:
@@ -78,8 +81,7 @@ class Bootstrapper(ABC):
         return builder.finish([self.emit(builder, x, bound)], [bound])
 
     def _seconds(self, tiles: int) -> float:
-        works = works_of(self.program(tiles), self._backend)
-        return sum(CostModel(self._backend, level).seconds(work) for _, work, level in works)
+        return program_seconds(self.program(tiles), self._backend)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +91,12 @@ class BootstrapStep(Operation):
     @abstractmethod
     def run_encrypted(self, context: Context, x: Ciphertexts) -> Ciphertexts: ...
 
+    def simulated(self, slots: Floats) -> Floats:
+        """Returns the `(ciphertexts, slots)` values that the result would show if it were brought back to slots."""
+        return slots
+
     def distorted(self, parameters: Parameters, values: Floats, generator: np.random.Generator) -> Floats:
-        """Adds the predicted error of the whole bootstrap, if this is its last step."""
+        """Adds its predicted error. That of an ordinary bootstrap is all counted in its last step."""
         return values
 
     def run(self, context: Context, inputs: Sequence[Data]) -> Ciphertexts:
@@ -98,20 +104,20 @@ class BootstrapStep(Operation):
         if not isinstance(simulator := evaluator.backend, Simulator):
             return self.run_encrypted(context, x)
         parameters, level = simulator.parameters, self.result.type.level
-        slots = np.stack([item.values for item in x.items]) / parameters.scales[x.level]
+        slots = self.simulated(np.stack([item.values for item in x.items]) / parameters.scales[x.level])
         if simulator.generator is not None:
             slots = self.distorted(parameters, slots, simulator.generator)
         return Ciphertexts([Slots(row * parameters.scales[level], parameters.limbs(level)) for row in slots], level)
 
     def noisy(self, noise: Noise, values: Sequence[Floats]) -> Floats:
-        return self.distorted(noise.parameters, values[0], noise.generator)
+        return self.distorted(noise.parameters, self.evaluate(values), noise.generator)
 
     def fits_sources(self) -> bool:
         return len(self.sources) == 1 and self.is_typed(None, "layout", "unit")
 
     def range_for(self, bound: float) -> Interval:
         """Returns the real numbers that a bootstrap of slots of up to `bound` is valid on."""
-        most = BOOTSTRAP_REACH * bound * abs(self.result.type.unit)
+        most = BOOTSTRAP_REACH * bound * abs(self.sources[0].type.unit)
         return Interval(-most, most)
 
 

@@ -32,7 +32,7 @@ from hemm_torch.core import (
     find_primes,
 )
 from hemm_torch.core.parameters import primes_below
-from hemm_torch.ir.cipher import Context, ProgramBuilder, Value
+from hemm_torch.ir.cipher import Context, Program, ProgramBuilder, Value
 from hemm_torch.kernels.arithmetic import emit_lowered
 from hemm_torch.kernels.bootstrap.method import Bootstrapper, BootstrapRequest, BootstrapStep
 
@@ -71,8 +71,7 @@ class OpenFheBootstrapper(Bootstrapper):
         # The fewest digits are the fastest, and have the smallest keys.
         return fitting[-1] if fitting else None
 
-    @property
-    def nbytes(self) -> int:
+    def nbytes(self, program: Program) -> int:
         special, top = len(self.parameters.special), len(self.parameters.chain)
         encoded = sum(count * (top - spent + special) for spent, count in _stages(_recipe(self.parameters)))
         return plaintext_bytes(self.parameters, encoded)

@@ -4,6 +4,7 @@ With the way to the coefficients first, it runs on few primes, and the reduction
 Between the first step and the third, two real ciphertexts travel as the real and the imaginary part of one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
@@ -44,12 +45,14 @@ class FourierTransform:
         for spent, stage in enumerate(self.stages):
             work.include(_stage_work(stage, parameters.slots), spent)
             # The products cover the special primes too.
-            work.seconds += backend.seconds(Counts(plain_multiplications=len(stage.multiples)), len(parameters.special))
+            special = len(parameters.special_for(parameters.limbs(self.level - spent)))
+            work.seconds += backend.seconds(Counts(plain_multiplications=len(stage.multiples)), special)
         return work
 
     def nbytes(self, parameters: Parameters) -> int:
-        limbs = parameters.limbs(self.level) + len(parameters.special)
-        return sum(16 * len(x.multiples) * x.period * (limbs - spent) for spent, x in enumerate(self.stages))
+        limbs = (parameters.limbs(self.level - spent) for spent in range(len(self.stages)))
+        extended = (count + len(parameters.special_for(count)) for count in limbs)
+        return sum(16 * len(x.multiples) * x.period * count for x, count in zip(self.stages, extended, strict=True))
 
     def _encoded(self, backend: Any) -> list[tuple[BabyGiantSteps, list[Plaintext]]]:
         parameters, encoded = backend.parameters, []
@@ -73,40 +76,56 @@ class ToCoefficients(BootstrapStep):
     transform: FourierTransform
     gain: float
     bound: float
+    paired: bool = True
+    """If it is false, each ciphertext stays alone, with nothing in its imaginary parts."""
 
     def run_encrypted(self, context: Context, x: Ciphertexts) -> Ciphertexts:
         evaluator, items = context.evaluator, []
-        for part in x.split(2):
-            # Pairing doubles the slots.
-            part = evaluator.weighted_sum([(part, self.gain * 2 / len(part.items))], self.transform.level)
-            items.append(self.transform.run(context, _paired(evaluator, part)))
+        for part in x.split(1 + self.paired):
+            # Taking real parts doubles the slots, so a last ciphertext without a partner is doubled too.
+            doubled = len(part.items) == 2 or not self.paired
+            part = evaluator.weighted_sum([(part, self.gain * (2 - doubled))], self.transform.level)
+            items.append(self.transform.run(context, _real_parts(evaluator, part) if doubled else part.items[0]))
         return Ciphertexts(items, 0)
 
     def work(self, backend: Backend, rows: int) -> Work:
-        work = Work()
-        work.include(self.transform.work(backend), times=_pairs(self))
+        work, tiles = Work(), self.result.type.tiling.tiles
+        work.include(self.transform.work(backend), times=_pairs(self) if self.paired else tiles)
+        work.add(0, _ROTATION * (tiles // (1 + self.paired)), [backend.parameters.slots])
         return work
 
     @property
     def valid_range(self) -> Interval:
         return self.range_for(self.bound)
 
+    def evaluate(self, values: Sequence[Floats]) -> Floats:
+        return self.simulated(values[0])
+
+    def simulated(self, slots: Floats) -> Floats:
+        """The gain includes any change of unit."""
+        return slots * (self.sources[0].type.unit / self.result.type.unit)
+
     def fits_sources(self) -> bool:
         levels = self.sources[0].type.level - (not is_whole(self.gain)), len(self.transform.stages)
-        return super().fits_sources() and levels == (self.transform.level,) * 2 and self.result.type.level == 0
+        alike = len(self.sources) == 1 and self.is_typed(None, "layout")
+        return alike and levels == (self.transform.level,) * 2 and self.result.type.level == 0
 
 
 @dataclass(frozen=True, eq=False)
 class ModRaise(BootstrapStep):
-    """Lifts ciphertexts from the first prime to all, which adds a small multiple of that prime to each coefficient."""
+    """Lifts ciphertexts from the first prime to many, which adds a small multiple of that prime to each coefficient."""
 
     trace: tuple[int, ...]
     """Summing these rotations clears the coefficients that it adds outside the subring of the slots' period."""
+    bound: float | None = None
+    """What the slots may reach, if a product has made them in the coefficients."""
 
     def run_encrypted(self, context: Context, x: Ciphertexts) -> Ciphertexts:
         backend, keys, items = cast(BootstrappingBackend, context.evaluator.backend), context.evaluator.keys, []
         for item in x.items:
-            item = backend.raise_modulus(keys, item, 2 ** len(self.trace))
+            item = backend.raise_modulus(
+                keys, item, backend.parameters.limbs(self.result.type.level), 2 ** len(self.trace)
+            )
             for step in self.trace:
                 (item,) = backend.add(keys, [(item, *backend.rotate_sum(keys, [[(item, step)]]))])
             items.append(item)
@@ -114,6 +133,10 @@ class ModRaise(BootstrapStep):
 
     def work(self, backend: Backend, rows: int) -> Work:
         return Work({0: _ROTATION * ((1 + len(self.trace)) * _pairs(self))}, dict.fromkeys(self.trace, 0))
+
+    @property
+    def valid_range(self) -> Interval | None:
+        return None if self.bound is None else self.range_for(self.bound)
 
     def fits_sources(self) -> bool:
         source = self.sources[0].type
@@ -130,10 +153,10 @@ class ToSlots(BootstrapStep):
         evaluator, tiling, parts = context.evaluator, self.result.type.tiling, []
         for item in x.items:
             z = Ciphertexts([self.transform.run(context, item)], self.result.type.level)
-            conjugate = _conjugated(evaluator, z)
+            conjugate = evaluator.conjugated(z)
             parts.append(evaluator.add(z, conjugate))
             if len(parts) < tiling.tiles * tiling.blocks(context.rows):
-                parts.append(_times_i(evaluator, evaluator.weighted_sum([(conjugate, 1), (z, -1)], z.level)))
+                parts.append(evaluator.times_i(evaluator.weighted_sum([(conjugate, 1), (z, -1)], z.level)))
         return Ciphertexts.join(parts)
 
     def work(self, backend: Backend, rows: int) -> Work:
@@ -174,21 +197,11 @@ def _pairs(step: BootstrapStep) -> int:
     return -(-step.result.type.tiling.tiles // 2)
 
 
-def _paired(evaluator: Evaluator, x: Ciphertexts) -> Ciphertext:
-    """Returns `2·Re x + 2i·Re y` for two ciphertexts. The imaginary noise of one must not reach the other."""
+def _real_parts(evaluator: Evaluator, x: Ciphertexts) -> Ciphertext:
+    """Returns `2·Re x + 2i·Re y` for one or two ciphertexts. The imaginary noise of one must not reach the other."""
+    total = difference = x
     if len(x.items) == 2:
         x, y = x.split(1)
-        y = _times_i(evaluator, y)
-        difference = evaluator.weighted_sum([(x, 1), (y, -1)], x.level)
-        x = evaluator.add(evaluator.add(x, y), _conjugated(evaluator, difference))
-    return x.items[0]
-
-
-def _conjugated(evaluator: Evaluator, x: Ciphertexts) -> Ciphertexts:
-    sums = [[(item, evaluator.parameters.slots)] for item in x.items]
-    return Ciphertexts(evaluator.backend.rotate_sum(evaluator.keys, sums), x.level)
-
-
-def _times_i(evaluator: Evaluator, x: Ciphertexts) -> Ciphertexts:
-    unit = cast(BootstrappingBackend, evaluator.backend).imaginary_unit(evaluator.parameters.limbs(x.level))
-    return Ciphertexts(evaluator.backend.multiply_plain(evaluator.keys, [[(y, unit)] for y in x.items]), x.level)
+        y = evaluator.times_i(y)
+        total, difference = evaluator.add(x, y), evaluator.weighted_sum([(x, 1), (y, -1)], x.level)
+    return evaluator.add(total, evaluator.conjugated(difference)).items[0]

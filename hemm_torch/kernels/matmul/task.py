@@ -25,6 +25,8 @@ class Layer:
     """The backend's trait of that name."""
     rows: int = 1
     """How many rows a call is expected to have."""
+    encodes_periods: bool = False
+    """The backend's trait of that name, if keys can still be made for it."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,12 @@
 //! The steps of bootstrapping that `Ring` lacks.
 
-use numpy::{Complex64, PyReadonlyArray2};
+use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::{Ciphertext, Handle, Plaintext, Ring, SecretKey, SwitchKey, get, require, run};
-use crate::encoding::Encoder;
-use crate::{raising, transform};
+use super::{Ciphertext, Handle, Plaintext, Ring, SecretKey, SwitchKey, get, require, require_finite, run};
+use crate::{basis, evaluate, module, raising, transform};
 
-#[pyclass(frozen)]
-pub struct Diagonal(transform::Diagonal);
-
-type Group = Vec<(usize, Py<Diagonal>)>;
+type Group = Vec<(usize, Py<Plaintext>)>;
 
 #[pyclass(frozen)]
 pub struct Bootstrapping {
@@ -42,38 +38,49 @@ impl Bootstrapping {
         x: &Ciphertext,
         inward: &SwitchKey,
         outward: &SwitchKey,
+        limbs: usize,
         divisor: u32,
     ) -> PyResult<Ciphertext> {
         let (ring, entry, keys) = (self.ring.get(), self.entry.get(), (&inward.0, &outward.0));
+        ring.check_limbs(limbs)?;
         require(x.0.limbs() == 1, "only a ciphertext of one prime can be raised")?;
         require(keys.0.limbs == 1 && keys.1.limbs == ring.ring.chain_length, "these are not the raising keys")?;
-        run(py, &ring.threads, || Ciphertext(raising::raise(&ring.ring, &entry.ring, &x.0, keys, divisor.into())))
+        let raise = || Ciphertext(raising::raise(&ring.ring, &entry.ring, &x.0, keys, limbs, divisor.into()));
+        run(py, &ring.threads, raise)
     }
 
-    /// X^(N/2), which multiplies every slot by i without a rescale.
-    fn imaginary_unit(&self, limbs: usize) -> PyResult<Plaintext> {
+    fn module_keys(&self, py: Python, secret: &SecretKey, degree: usize, rank: usize) -> PyResult<Vec<SwitchKey>> {
+        let (ring, entry) = (self.ring.get(), &self.entry.get().ring);
+        let fits = degree.is_power_of_two() && rank.is_power_of_two() && rank <= degree && degree <= entry.degree;
+        require(fits, "the module does not fit the ring")?;
+        let keys = run(py, &ring.threads, || module::keys(entry, &secret.0.on_entry(&ring.ring), degree, rank))?;
+        Ok(keys.into_iter().map(SwitchKey).collect())
+    }
+
+    fn switch_ring(&self, py: Python, x: &Ciphertext, key: &SwitchKey) -> PyResult<Ciphertext> {
+        let entry = self.entry.get();
+        require(x.0.limbs() == 1, "only a ciphertext of one prime can switch rings")?;
+        run(py, &entry.threads, || Ciphertext(evaluate::switch(&entry.ring, &x.0, &key.0)))
+    }
+
+    /// The centred coefficients of `b` and of `a`.
+    fn coefficients<'py>(&self, py: Python<'py>, x: &Ciphertext) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let ring = self.ring.get();
-        ring.check_limbs(limbs)?;
-        let mut monomial = vec![0.0; ring.ring.degree];
-        monomial[ring.ring.degree / 2] = 1.0;
-        Ok(Plaintext((0..limbs).map(|index| ring.ring.transform(index, &monomial)).collect()))
+        let [b, a] = run(py, &ring.threads, || x.0.parts.clone().map(|part| basis::coefficients(&ring.ring, part)))?;
+        PyArray1::from_vec(py, [&b[..], &a[..]].concat()).reshape([2, ring.ring.degree])
     }
 
-    /// Each row is one period of a diagonal.
-    fn encode(
-        &self,
-        py: Python,
-        rows: PyReadonlyArray2<Complex64>,
-        scale: f64,
-        limbs: usize,
-    ) -> PyResult<Vec<Diagonal>> {
-        let (ring, period) = (self.ring.get(), rows.as_array().ncols());
-        ring.check_limbs(limbs)?;
-        require(period.is_power_of_two() && (8..ring.ring.degree).contains(&period), "the period does not fit")?;
-        let encoder = Encoder::new(2 * period);
-        ring.map(py, &Vec::from_iter(rows.as_slice()?.chunks_exact(period)), |row| {
-            Ok(Diagonal(transform::Diagonal::new(&ring.ring, &encoder.encode(row, scale), limbs)))
-        })
+    /// `parts` has the coefficients of `b`, and then those of an `a` for each key.
+    fn pack(&self, py: Python, parts: PyReadonlyArray2<f64>, keys: Vec<Py<SwitchKey>>) -> PyResult<Ciphertext> {
+        let (entry, degree) = (self.entry.get(), self.entry.get().ring.degree);
+        require(
+            !keys.is_empty() && parts.as_array().dim() == (1 + keys.len(), degree),
+            "the parts do not fit the keys",
+        )?;
+        require_finite(parts.as_slice()?)?;
+        let (b, rest) = parts.as_slice()?.split_at(degree);
+        let terms = Vec::from_iter(rest.chunks_exact(degree).zip(keys.iter().map(|key| &key.get().0)));
+        run(py, &entry.threads, || Ciphertext(module::pack(&entry.ring, b, &terms)))
     }
 
     fn transform(
@@ -90,7 +97,7 @@ impl Bootstrapping {
             arms.iter().map(|(key, groups)| (&key.get().0, groups.iter().map(borrowed).collect())).collect();
         let mut keys = babies.iter().chain(arms.iter().map(|(key, _)| key));
         let mut terms = arms.iter().flat_map(|(_, groups)| groups).flatten().chain(&unmoved);
-        let extended = x.limbs() + ring.ring.special().len();
+        let extended = ring.ring.extended(x.limbs()).len();
         require(x.limbs() > 1, "no prime is left to rescale by")?;
         require(keys.all(|key| key.limbs >= x.limbs()), "a rotation key was made for a lower level")?;
         require(terms.all(|(baby, x)| *baby <= babies.len() && x.0.len() == extended), "a diagonal does not fit")?;

@@ -44,11 +44,8 @@ fn base_conversion_gives_the_centred_representative() {
         for indices in [&[0][..], &[1], &[0, 1], &[2, 3], &[0, 2, 3]] {
             let coefficients = spread(modulus(&ring, indices));
             let lifted = Lifted::new(&ring, indices.to_vec(), poly(&ring, indices, &coefficients));
-            for target in 0..BITS.len() {
-                let (q, mut limb) = (ring.primes[target].q, lifted.limb(target));
-                assert!(limb.iter().all(|x| x.abs() <= 5.0 * reduced_limit(q)));
-                crate::limb::reduce(q, &mut limb);
-                assert_holds(&ring, target, &limb, &coefficients);
+            for (target, limb) in lifted.coefficients(&ring.all()).enumerate() {
+                assert_holds(&ring, target, &ring.transform(target, &limb), &coefficients);
             }
         }
     }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::modulus::{FACTOR_LIMIT, PRIME_LIMIT};
+use crate::modulus::{DOT_TERMS, FACTOR_LIMIT, PRIME_LIMIT};
 
 const EXACT_LIMIT: f64 = (1u64 << 53) as f64;
 
@@ -29,6 +29,22 @@ fn products_are_exact_and_within_their_bound_at_the_factor_limits() {
                     let result = q.mul(a, b);
                     assert_eq!(residue(q, result), product(q, a, b), "{a} * {b} for {q:?}");
                     assert!(result.abs() <= (0.5 + a.abs() / EXACT_LIMIT) * q.prime as f64 + 1.0);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn dot_products_are_exact_at_the_limits() {
+    let mut draws = Draws::new();
+    for q in moduli(16) {
+        for first in draws.hard_cases((PRIME_LIMIT / 2) as f64, 50 * DOT_TERMS) {
+            for second in draws.hard_cases(reduced_limit(q), 50 * DOT_TERMS) {
+                for (&a, &b) in first.as_chunks::<DOT_TERMS>().0.iter().zip(second.as_chunks().0) {
+                    let start = (q.prime as f64 - 1.0).copysign(a[0] * b[0]);
+                    let expected = residue(q, start) + a.iter().zip(b).map(|(&a, b)| product(q, a, b)).sum::<u128>();
+                    assert_reduced_to(q, &[q.dot(start, a, b)], [expected]);
                 }
             }
         }

@@ -117,7 +117,8 @@ def test_few_slots_and_pairs_cost_less():
         NativeBootstrapper(NativeBootstrapper.design(BootstrapRequest(65536, 1747, n, 10, 38, 0))) for n in (32768, 64)
     )
     assert counts(few, 1)["plain_multiplications"] < counts(full, 1)["plain_multiplications"] / 2
-    assert counts(full, 2)["rotations"] == counts(full, 1)["rotations"]
+    # One conjugation joins the pair.
+    assert counts(full, 2)["rotations"] == counts(full, 1)["rotations"] + 1
 
 
 @pytest.mark.parametrize("ring", [32768, 65536, 131072])
@@ -142,3 +143,17 @@ def test_misuse_is_refused():
         NativeBootstrapper(replace(bootstrapper.parameters, grade=1))
     with pytest.raises(hemm.HemmError, match="cannot run these parameters"):
         open_backend("tenseal", bootstrapper.parameters)
+
+
+@pytest.mark.parametrize("period", [8, 16, 128])
+def test_few_slots_take_fewer_stages_under_the_same_parameters(period):
+    full = keyed(8192, 4096, 0)[0]
+    few, backend = full.for_period(period), open_backend("native", full.parameters)
+    assert len(few.stages) < len(full.stages)
+    assert few.seconds(1) < full.seconds(1)
+    request = needed_keys(backend.parameters, works_of(few.program(1), backend))
+    secret, keys = backend.generate_keys(request)
+    evaluator, slots = Evaluator(backend, keys, request), periodic(1, period, 4096)
+    y = bootstrapped(few, evaluator, evaluator.encrypt(slots, 4), 1.0)
+    assert y.level == full.parameters.exit_level
+    assert np.abs(decrypted(evaluator, secret, y) - slots).max() < 2**-16

@@ -47,7 +47,16 @@ class Diagonal(LayerKernel):
         # Skipping the zeros of encrypted weights would show where they are.
         placed = placed_weights(layer, keeps_zeros=encrypted)
         transform = LinearTransform.plan(*placed, encrypted=encrypted, hoists_sums=layer.hoists_sums)
-        return [cls(layer.source, layer.target, layer.windows, transform)]
+        transforms = transform.with_periods() if layer.encodes_periods and not encrypted else [transform]
+        return [cls(layer.source, layer.target, layer.windows, own) for own in transforms]
+
+    @property
+    def as_published(self) -> bool:
+        return not self.transform.paired
+
+    @property
+    def variant(self) -> str:
+        return "complex" * self.transform.paired
 
     @property
     def work(self) -> Work:

@@ -1,0 +1,65 @@
+//! Encoded constants, and their products with ciphertexts.
+
+use bytemuck::Zeroable;
+use rayon::prelude::*;
+
+use crate::encoding::Coefficients;
+use crate::limb::{self, Tile};
+use crate::modulus::{DOT_TERMS, Modulus};
+use crate::ring::{Poly, Ring};
+
+/// Slots with a short period are a polynomial of a subring, whose transform repeats each value over a run. Only one
+/// value of each run is kept.
+pub struct Plaintext(pub Poly);
+
+impl Plaintext {
+    pub fn new(ring: &Ring, message: &Coefficients, basis: &[usize]) -> Self {
+        let limb = |&index: &usize| {
+            let mut limb = message.small(ring.primes[index].q);
+            ring.primes[index].ntt.forward(&mut limb);
+            limb
+        };
+        Self(basis.par_iter().map(limb).collect())
+    }
+
+    /// X^(N/2), which multiplies every slot by i without a rescale.
+    pub fn imaginary_unit(ring: &Ring, limbs: usize) -> Self {
+        let mut monomial = [0.0; 16];
+        monomial[8] = 1.0;
+        Self((0..limbs).map(|index| ring.transform(index, &monomial)).collect())
+    }
+}
+
+/// Sums products with plaintexts modulo one prime, a tile at a time.
+pub struct Products {
+    q: Modulus,
+    degree: usize,
+    /// For plaintexts of a subring.
+    expanded: Vec<Tile>,
+}
+
+impl Products {
+    pub fn new(q: Modulus, degree: usize) -> Self {
+        Self { q, degree, expanded: Vec::new() }
+    }
+
+    /// `sums += Σ plaintext · pair`, for the tile at `start`. A plaintext is a whole limb, and a pair starts at the tile.
+    pub fn add(&mut self, sums: [&mut [f64]; 2], start: usize, terms: &[(&[f64], [&[f64]; 2])]) {
+        let [first, second] = sums;
+        for batch in terms.chunks(terms.len().max(1).div_ceil(terms.len().max(1).div_ceil(DOT_TERMS))) {
+            let short = Vec::from_iter(batch.iter().map(|term| term.0).filter(|values| values.len() < self.degree));
+            self.expanded.resize_with(self.expanded.len().max(short.len()), Tile::zeroed);
+            for (tile, values) in self.expanded.iter_mut().zip(short) {
+                let run = self.degree / values.len();
+                let parts = tile.0[..first.len()].chunks_mut(run);
+                parts.zip(&values[start / run..]).for_each(|(part, &value)| part.fill(value));
+            }
+            let mut expanded = self.expanded.iter().map(|tile| &tile.0[..]);
+            let batch = Vec::from_iter(batch.iter().map(|&(values, pair)| {
+                let whole = values.len() == self.degree;
+                (if whole { &values[start..] } else { expanded.next().expect("it was expanded") }, pair)
+            }));
+            limb::add_pair_products(self.q, [first, second], 0, &batch);
+        }
+    }
+}
