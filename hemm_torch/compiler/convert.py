@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from hemm_torch.approx.activation import Approximation
-from hemm_torch.compiler.options import Options
+from hemm_torch.compiler.options import DEFAULT_PRECISION, Options
 from hemm_torch.compiler.pipeline import compile_model
 from hemm_torch.core import HemmError, observed
 from hemm_torch.core.progress import staged_progress
@@ -25,7 +25,7 @@ def convert(
     *,
     calibration: Any = None,
     margin: float | None = None,
-    precision: float = 10,
+    precision: float = DEFAULT_PRECISION,
     tolerance: float = 0.01,
     backend: str = "auto",
     scheme: str = "ckks",
@@ -53,7 +53,8 @@ def convert(
             wrapped in `hemm.plain`.
         calibration: A batch, or an iterable of them, that fixes the value ranges. By default the example.
         margin: How far each end of a calibrated range moves out, in radii. By default more for fewer inputs.
-        precision: Noise stays below `2**-precision` times the largest calibrated output.
+        precision: Noise stays below `2**-precision` times the largest calibrated output. If it is not given, a
+            model that has both approximations and bootstraps may have noise of up to half of `tolerance`.
         tolerance: The error that polynomial approximations may add, relative to the largest output.
         backend: "native" (which "auto" picks), "tenseal", "openfhe", or "simulate", which does not encrypt. With
             "tenseal+native" the client runs Microsoft SEAL and the server the native kernels.

@@ -16,6 +16,13 @@ from hemm_torch.kernels.matmul.registry import check_name
 BIT_WIDTHS = range(2, 25)
 
 
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+DEFAULT_PRECISION = _Default(10)
+
+
 def require_number(name: str, value: object, least: float, *, whole: bool = False, exclusive: bool = False) -> None:
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not (is_number and least <= float(value) < math.inf) or (exclusive and value == least):  # type: ignore[arg-type]
@@ -105,6 +112,11 @@ class Options:
     @property
     def can_bootstrap(self) -> bool:
         return not self.exact and self.security in (128, None) and bool(self.backend_type.traits.bootstrapping)
+
+    @property
+    def shares_tolerance(self) -> bool:
+        """Whether the noise of bootstraps may count against `tolerance`, as it does unless a precision is given."""
+        return isinstance(self.precision, _Default)
 
     @property
     def additive(self) -> bool:

@@ -17,7 +17,7 @@ from hemm_torch.compiler.approximate.softmax import expand_softmaxes
 from hemm_torch.compiler.approximate.widening import widen_polynomials
 from hemm_torch.compiler.approximate.widths import quantize
 from hemm_torch.compiler.calibrate.feature_sizes import equalize_features
-from hemm_torch.compiler.calibrate.inputs import calibration_rows
+from hemm_torch.compiler.calibrate.inputs import calibration_rows, in_working_precision
 from hemm_torch.compiler.calibrate.ranges import default_margin, find_ranges
 from hemm_torch.compiler.options import Options
 from hemm_torch.compiler.problem import PlanningProblem
@@ -78,11 +78,12 @@ def compile_model(
     else:
         warn_of_few_rows(graph, len(inputs[0]))
         graph, inputs, sizes = equalize_features(graph, inputs)
+        inputs = in_working_precision(graph, inputs, options.tolerance)
         graph = _after("expand softmaxes", expand_softmaxes(graph, inputs, margin, options.tolerance))
     picks_margins = options.margin is None and not options.exact
     ranges = find_ranges(graph, inputs, margin, checked=options.check_ranges, tails=picks_margins)
     outputs = zip(interface.outputs, graph.outputs, strict=True)
-    largest = [float(ranges.peaks[node][output.columns].max()) or 1.0 for output, node in outputs]
+    largest = [float(abs(ranges.results[node]).max(0)[output.columns].max()) or 1.0 for output, node in outputs]
 
     stage("Approximating", 0.3)
     polynomials = choose_polynomials(graph, inputs, ranges, largest, options.tolerance)

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from hemm_torch.core.errors import HemmError
@@ -72,7 +73,7 @@ class Matrix:
         positions = np.arange(len(values))
         return cls((len(values), len(values)), positions, positions, values)
 
-    @property
+    @cached_property
     def starts(self) -> Indices:
         """Row `i` holds the entries `starts[i]:starts[i + 1]`."""
         return np.searchsorted(self.rows, np.arange(self.shape[0] + 1))
@@ -143,21 +144,27 @@ class Matrix:
         return cells.reshape(self.shape).astype(float, copy=False)
 
     def apply(self, inputs: Floats) -> Floats:
-        """Returns `inputs @ self.T`, for `inputs` of shape `(rows, columns of the matrix)`."""
-        if self.is_full:
-            return (as_doubles(inputs) @ as_doubles(self.values.reshape(self.shape)).T).numpy()
-        if len(self.values) == self.shape[0] and np.array_equal(self.rows, np.arange(self.shape[0])):
-            return inputs.take(self.columns, axis=1) * self.values
-        if math.prod(self.shape) < min(32 * len(self.values), MAX_ENTRIES):
-            return (as_doubles(inputs) @ as_doubles(self.dense()).T).numpy()
-        indices = torch.tensor(np.stack([self.rows, self.columns]))
-        operator = torch.sparse_coo_tensor(indices, as_doubles(self.values), self.shape, check_invariants=False)
-        return (operator @ as_doubles(inputs).T).T.numpy()
+        """Returns `inputs @ self.T`, for `inputs` of shape `(rows, columns of the matrix)` and in their precision."""
+        x = as_floats(inputs)
+        if self.is_full or math.prod(self.shape) < min(32 * len(self.values), MAX_ENTRIES):
+            cells = self.values.reshape(self.shape) if self.is_full else self.dense()
+            return (x @ as_doubles(cells).to(x.dtype).T).numpy()
+        values = as_doubles(self.values).to(x.dtype)
+        if len(self.values) == self.shape[0] and self.picks:
+            return x.numpy().take(self.columns, axis=1) * values.numpy()
+        # A weighted bag of embeddings is the product with a matrix of compressed rows.
+        columns, starts = torch.tensor(self.columns), torch.from_numpy(self.starts[:-1])
+        return F.embedding_bag(columns, x.T.contiguous(), starts, mode="sum", per_sample_weights=values).T.numpy()
 
 
 def as_doubles(values: Floats) -> torch.Tensor:
     """Returns the array as a tensor. It makes no copy unless PyTorch cannot take the array as it is."""
     return torch.from_numpy(np.require(values, np.float64, ["C", "W"]))
+
+
+def as_floats(values: Floats) -> torch.Tensor:
+    """Works like `as_doubles`, except that an array in single precision stays so."""
+    return torch.from_numpy(np.require(values, None, ["C", "W"])) if values.dtype == np.float32 else as_doubles(values)
 
 
 def distinct(numbers: Indices) -> Indices:

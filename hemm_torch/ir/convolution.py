@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hemm_torch.core import Floats, Indices
 from hemm_torch.core.implicit import Axis, ImplicitMatrix
-from hemm_torch.core.sparse import as_doubles
+from hemm_torch.core.sparse import as_floats
 from hemm_torch.ir.weights import Weights
 
 
@@ -38,7 +38,8 @@ class Convolution(Weights):
         return math.prod(self.target), math.prod(self.source)
 
     def apply(self, x: Floats) -> Floats:
-        return self.convolved(as_doubles(x).reshape(-1, *self.source), self.weight.double()).reshape(len(x), -1).numpy()
+        images = as_floats(x).reshape(-1, *self.source)
+        return self.convolved(images, self.weight.to(images.dtype)).reshape(len(x), -1).numpy()
 
     def convolved(self, images: Tensor, weight: Tensor) -> Tensor:
         """Applies the convolution with this `weight` to `(rows, *source)` images."""

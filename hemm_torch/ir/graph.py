@@ -80,7 +80,8 @@ class Linear(Node):
         return len(self.groups) * self.weights.entries
 
     def evaluate(self, *values: Floats) -> Floats:
-        return apply_to_groups(self.weights, self.groups, values[0]) + self.bias
+        y = apply_to_groups(self.weights, self.groups, values[0])
+        return y + self.bias.astype(y.dtype, copy=False)
 
     def fits_sources(self) -> bool:
         fits = maps_features(self.weights, self.groups, self.sources[0].features, self.features)
@@ -132,7 +133,8 @@ class Sum(Node):
     bias: Floats
 
     def evaluate(self, *values: Floats) -> Floats:
-        return sum((factor * x for factor, x in zip(self.factors, values, strict=True)), self.bias)
+        terms = (float(factor) * x for factor, x in zip(self.factors, values, strict=True))
+        return sum(terms, self.bias.astype(values[0].dtype, copy=False))
 
     def fits_sources(self) -> bool:
         return super().fits_sources() and (len(self.factors), len(self.bias)) == (len(self.sources), self.features)
@@ -145,7 +147,7 @@ class Product(Node):
     """The sum of the element-wise products of consecutive pairs of sources."""
 
     def evaluate(self, *values: Floats) -> Floats:
-        return sum((x * y for x, y in zip(values[::2], values[1::2], strict=True)), np.zeros(1))
+        return sum((x * y for x, y in zip(values[::2], values[1::2], strict=True)), np.zeros(1, values[0].dtype))
 
     def __str__(self) -> str:
         return "multiply"
@@ -160,7 +162,8 @@ class Pointwise(Node):
     """Whether the function is a polynomial already, and so right outside its range too."""
 
     def evaluate(self, *values: Floats) -> Floats:
-        return (self.activation.series or self.activation.function)(torch.tensor(values[0])).numpy()
+        function = self.activation.series or self.activation.function
+        return function(torch.tensor(values[0], dtype=torch.float64)).numpy()
 
     def __str__(self) -> str:
         return f"pointwise[{self.activation.name}]"
@@ -239,9 +242,10 @@ class Graph:
         """Yields every node with its `(rows, features)` values, which it keeps only as long as it needs them.
 
         `series` take the place of some nodes' functions. The values that none of them reaches are taken from `exact`,
-        an evaluation without any, if it is given.
+        an evaluation without any, if it is given. Inputs in single precision give values in single precision.
         """
         values, changed = dict(zip(self.inputs, inputs, strict=True)), set(series or ())
+        dtype = np.result_type(np.float32, *inputs)
         yield from values.items()
         for node in self.nodes:
             sources, own = [values[source] for source in node.sources], series and series.get(node)
@@ -250,7 +254,8 @@ class Graph:
             else:
                 changed.add(node)
                 with np.errstate(over="ignore", invalid="ignore"):
-                    values[node] = own(as_doubles(sources[0])).numpy() if own else node.evaluate(*sources)
+                    result = own(as_doubles(sources[0])).numpy() if own else node.evaluate(*sources)
+                    values[node] = result.astype(dtype, copy=False)
             yield node, values[node]
             for source in self.last_reads[node]:
                 del values[source]

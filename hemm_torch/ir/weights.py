@@ -16,11 +16,11 @@ from torch import Tensor
 
 from hemm_torch.core import EMPTY, Floats, Indices, Matrix
 from hemm_torch.core.implicit import Axis, ImplicitMatrix
-from hemm_torch.core.sparse import as_doubles, check_entries
+from hemm_torch.core.sparse import as_doubles, as_floats, check_entries
 
 # With more zeros than this share, whole diagonals may be empty, and only a look at each entry finds those.
 _MOST_ZEROS = 0.01
-# Weights are turned into doubles this many at a time.
+# Weights change their dtype this many at a time.
 _WEIGHTS_AT_ONCE = 2**20
 
 
@@ -34,7 +34,7 @@ class Weights(ABC):
 
     @abstractmethod
     def apply(self, x: Floats) -> Floats:
-        """Maps `(rows, shape[1])` doubles to `(rows, shape[0])`, with PyTorch's kernels."""
+        """Maps `(rows, shape[1])` values to `(rows, shape[0])`, with PyTorch's kernels and in their precision."""
 
     @abstractmethod
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Weights:
@@ -155,8 +155,11 @@ class Dense(Weights):
         return bool(self.weight.count_nonzero() < (1 - _MOST_ZEROS) * self.weight.numel())
 
     def apply(self, x: Floats) -> Floats:
+        rows = as_floats(x)
+        if rows.dtype == self.weight.dtype:
+            return F.linear(rows, self.weight).numpy()
         parts = self.weight.split(max(len(x), _WEIGHTS_AT_ONCE // self.shape[1]))
-        return torch.cat([F.linear(as_doubles(x), part.double()) for part in parts], 1).numpy()
+        return torch.cat([F.linear(rows, part.to(rows.dtype)) for part in parts], 1).numpy()
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Weights:
         return Dense(function(self.weight))
@@ -252,7 +255,7 @@ class Composition(Weights):
     def apply(self, x: Floats) -> Floats:
         for part in self.parts:
             x = part.apply(x)
-        return x * self.factor
+        return x if self.factor == 1 else x * float(self.factor)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Weights:
         factor = float(function(torch.tensor(self.factor, dtype=torch.float64)))

@@ -51,7 +51,7 @@ def expand_composites(
     ranges = replace(
         ranges,
         seen=moved(ranges.seen) | within,
-        peaks=moved(ranges.peaks),
+        results=moved(ranges.results),
         allowed=moved(ranges.allowed) | within,
         proved=moved(ranges.proved),
     )

@@ -68,7 +68,8 @@ def choose_polynomials(
                 degrees[node] = ladders[node][ladders[node].index(degrees[node]) + 1]
             worst_error = max((own_error(node, degrees[node]) for node in free[count:]), default=0.0)
 
-    for meter in samples(graph, inputs, Target(calibrated, ranges, largest, tolerance), chosen) if calibrated else ():
+    target = Target.of(graph, calibrated, ranges, largest, tolerance)
+    for meter in samples(graph, inputs, target, chosen) if calibrated else ():
         search(meter)
     return {node: fit(node, degree) for node, degree in degrees.items()}
 

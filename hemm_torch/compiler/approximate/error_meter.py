@@ -1,12 +1,15 @@
 """Measures what polynomials add to the outputs' error, on as few calibration rows as will do."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 
 from hemm_torch.approx.activation import Approximation
-from hemm_torch.compiler.calibrate.inputs import chunks
+from hemm_torch.compiler.calibrate.inputs import row_ranges
 from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.core import Floats
 from hemm_torch.ir.graph import Graph, Linear, Node, Pointwise
@@ -27,49 +30,61 @@ class Target:
 
     nodes: list[Pointwise]
     ranges: Ranges
-    largest: list[float]
+    largest: dict[Node, float]
     tolerance: float
 
-    def errors(self, outputs: tuple[Node, ...], values: Mapping[Node, Floats], exact: Mapping[Node, Floats]) -> Floats:
+    @staticmethod
+    def of(graph: Graph, nodes: list[Pointwise], ranges: Ranges, largest: list[float], tolerance: float) -> "Target":
+        """`largest` has a value for each output. Of outputs that share a node, the smallest counts."""
+        pairs = sorted(zip(graph.outputs, largest, strict=True), key=itemgetter(1), reverse=True)
+        return Target(nodes, ranges, dict(pairs), tolerance)
+
+    def errors(self, values: Iterable[tuple[Node, Floats]], exact: Mapping[Node, Floats]) -> Floats:
         """Returns the error of each row. Pushing a later polynomial out of its range counts as missing the tolerance.
 
         The outputs alone would not show that, since a norm undoes the error of the one before it.
         """
-        errors = [np.abs(values[x] - exact[x]).max(1) / most for x, most in zip(outputs, self.largest, strict=True)]
-        for node in self.nodes:
-            rows, seen, domain = values[node.sources[0]], self.ranges.seen[node.sources[0]], self.ranges.domain(node)
-            # Near a pole, a share of the width would reach far past it.
-            least = _LEAST_MARGIN * (np.abs(domain) if node.activation.singular else np.ptp(domain).repeat(2))
-            below = (seen.low - rows.min(1)) / max(seen.low - domain.low, least[0] or least[1])
-            above = (rows.max(1) - seen.high) / max(domain.high - seen.high, least[1])
-            share = np.maximum(above, below) / _SHARE_OF_MARGIN
-            errors.append(np.where(share > 1, share * self.tolerance, 0))
+        errors = []
+        with np.errstate(over="ignore", invalid="ignore"):
+            for node, rows in values:
+                if node in self.largest:
+                    errors.append(np.abs(rows - exact[node]).max(1) / self.largest[node])
+                errors += (self._excursions(reader, rows) for reader in self._readers.get(node, ()))
         worst: Floats = np.nan_to_num(np.max(errors, axis=0), nan=np.inf, posinf=np.inf)
         return worst
 
+    def _excursions(self, node: Pointwise, rows: Floats) -> Floats:
+        seen, domain = self.ranges.seen[node.sources[0]], self.ranges.domain(node)
+        # Near a pole, a share of the width would reach far past it.
+        least = _LEAST_MARGIN * (np.abs(domain) if node.activation.singular else np.ptp(domain).repeat(2))
+        below = (seen.low - rows.min(1)) / max(seen.low - domain.low, least[0] or least[1])
+        above = (rows.max(1) - seen.high) / max(domain.high - seen.high, least[1])
+        share = np.maximum(above, below) / _SHARE_OF_MARGIN
+        return np.where(share > 1, share * self.tolerance, 0)
+
+    @cached_property
+    def _readers(self) -> dict[Node, list[Pointwise]]:
+        return {x.sources[0]: [node for node in self.nodes if node.sources == x.sources] for x in self.nodes}
+
 
 class ErrorMeter:
-    """Measures the error on some rows of the inputs."""
+    """Measures the error on a few rows. It keeps their exact values, so that it need only compute what changes."""
 
-    def __init__(self, graph: Graph, inputs: list[Floats], target: Target, *, keeps_values: bool) -> None:
-        self._graph, self._target, self._keeps_values = graph, target, keeps_values
-        self._chunks = [inputs] if keeps_values else list(chunks(graph, inputs))
-        self._exact = [
-            {node: values for node, values in graph.values(chunk) if keeps_values or node in graph.outputs}
-            for chunk in self._chunks
-        ]
+    def __init__(self, graph: Graph, inputs: list[Floats], target: Target) -> None:
+        self._graph, self._inputs, self._target = graph, inputs, target
+        self._exact = dict(graph.values(inputs))
 
     def error(self, series: Mapping[Node, Approximation]) -> float:
-        return float(self.errors(series).max())
+        """Returns the largest error with these series in place of their functions."""
+        return float(self._target.errors(self._graph.values(self._inputs, series, self._exact), self._exact).max())
 
-    def errors(self, series: Mapping[Node, Approximation]) -> Floats:
-        """Returns the error of each row, with these series in place of their functions."""
-        parts = []
-        for chunk, exact in zip(self._chunks, self._exact, strict=True):
-            values = dict(self._graph.values(chunk, series, exact if self._keeps_values else None))
-            with np.errstate(over="ignore", invalid="ignore"):
-                parts.append(self._target.errors(self._graph.outputs, values, exact))
-        return np.concatenate(parts)
+
+def errors_on(
+    rows: slice, graph: Graph, inputs: list[Floats], target: Target, series: Mapping[Node, Approximation]
+) -> Floats:
+    """Returns the error of each of these rows of the calibration, with these series in place of their functions."""
+    exact = {node: values[rows] for node, values in target.ranges.results.items()}
+    return target.errors(graph.values([values[rows] for values in inputs], series), exact)
 
 
 def samples(
@@ -77,17 +92,20 @@ def samples(
 ) -> Iterator[ErrorMeter]:
     """Yields meters to search with, until the `chosen` series meet the target on all rows.
 
-    The first has an even spread of the rows, and each later one those that err most by then.
+    The first has an even spread of the rows. Each later one has the worst of the next batch that misses the target.
     """
     products = sum(node.entries for node in graph.nodes if isinstance(node, Linear))
     values = sum(node.features for node in graph.nodes)
     count = max(1, min(_MOST_ROWS, _MOST_PRODUCTS // (1 + products), _MOST_VALUES // values))
     total = len(inputs[0])
-    yield ErrorMeter(graph, [rows[:: -(-total // count)] for rows in inputs], target, keeps_values=True)
-    if total <= count:
-        return
-    everything, measured = ErrorMeter(graph, inputs, target, keeps_values=False), None
-    # Rounding may put a row past the tolerance here, and within it in the search, which then changes nothing.
-    while measured != chosen() and (errors := everything.errors(measured := chosen())).max() > target.tolerance:
-        worst = np.argsort(-errors, kind="stable")[:count]
-        yield ErrorMeter(graph, [rows[worst] for rows in inputs], target, keeps_values=True)
+    yield ErrorMeter(graph, [rows[:: -(-total // count)] for rows in inputs], target)
+    # The batches take turns, until all in a row have met the target with the same series.
+    batches, passed = deque(row_ranges(graph, total)), 0
+    while total > count and passed < len(batches):
+        errors = errors_on(batches[0], graph, inputs, target, series := chosen())
+        if errors.max() > target.tolerance:
+            worst = batches[0].start + np.argsort(-errors, kind="stable")[:count]
+            yield ErrorMeter(graph, [rows[worst] for rows in inputs], target)
+        # Rounding may put a row past the tolerance here, and within it in the search, which then changes nothing.
+        passed = passed + 1 if series == chosen() else 0
+        batches.rotate(-1 if passed else 0)

@@ -68,7 +68,7 @@ def _is_centred(node: Softmax) -> bool:
 
 
 def _observe(node: Softmax, values: list[Floats]) -> _Seen:
-    scores, mask = node.operands([node.grouped(x) for x in values])
+    scores, mask = node.operands([node.grouped(x).double() for x in values])
     if not scores.abs().max() < LARGEST:
         raise HemmError(f"{node.names[0]}: the scores are not finite on the calibration inputs. Scale the values down.")
     if _is_centred(node):

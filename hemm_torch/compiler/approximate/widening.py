@@ -11,7 +11,8 @@ import torch
 from hemm_torch.approx.activation import Approximation
 from hemm_torch.approx.series import Series
 from hemm_torch.compiler.approximate.degrees import calibrated_nodes
-from hemm_torch.compiler.approximate.error_meter import ErrorMeter, Target
+from hemm_torch.compiler.approximate.error_meter import Target, errors_on
+from hemm_torch.compiler.calibrate.inputs import row_ranges
 from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.core import Floats, Interval
 from hemm_torch.ir.graph import Graph, Node, Pointwise
@@ -33,15 +34,15 @@ def widen_polynomials(
     """Returns the polynomials at the same degrees, on ranges up to four times as wide that still meet the tolerance."""
     calibrated = [node for node in calibrated_nodes(graph) if isinstance(node, Pointwise)]
     free = [x for x in calibrated if not (x.activation.singular or x.activation.domain or x.activation.degree)]
-    meter = None
+    target, batches = Target.of(graph, calibrated, ranges, largest, tolerance), row_ranges(graph, len(inputs[0]))
     for share in _SHARES_OF_TOLERANCE:
         found: dict[Node, Approximation] = {
             node: _widest(node, chosen[node], ranges, share * tolerance) for node in free
         }
         if all(series is chosen[node] for node, series in found.items()):
             break
-        meter = meter or ErrorMeter(graph, inputs, Target(calibrated, ranges, largest, tolerance), keeps_values=False)
-        if meter.error({node: found.get(node, chosen[node]) for node in calibrated}) <= tolerance:
+        tried: dict[Node, Approximation] = {node: found.get(node, chosen[node]) for node in calibrated}
+        if all(errors_on(rows, graph, inputs, target, tried).max() <= tolerance for rows in batches):
             return {**chosen, **found}
     return dict(chosen)
 

@@ -9,13 +9,16 @@ import torch
 from hemm_torch.compiler.trace.verification import Captured
 from hemm_torch.core import Floats, HemmError
 from hemm_torch.core.progress import tracked
-from hemm_torch.ir.graph import Graph
+from hemm_torch.ir.graph import Graph, Linear, product_terms
 from hemm_torch.model.arrangement import Arrangement
 from hemm_torch.model.interface import Interface
 from hemm_torch.model.signature import Key, Plain, as_tensor, describe
 
 FEW_ROWS = 10
 _VALUES_AT_ONCE = 2**20
+# This many take about a second.
+_PRODUCTS_IN_DOUBLES = 2**34
+_LEAST_TOLERANCE_IN_SINGLES = 1e-3
 _TENSORS = (torch.Tensor, np.ndarray, Plain)
 
 
@@ -91,7 +94,20 @@ def _batched(tensor: torch.Tensor, arrangement: Arrangement) -> torch.Tensor:
     return tensor.unsqueeze(arrangement.row_dims[0]) if lacks_batch else tensor
 
 
-def chunks(graph: Graph, inputs: list[Floats]) -> Iterator[list[Floats]]:
-    """Yields the rows in batches that are small enough for the widest node."""
+def in_working_precision(graph: Graph, inputs: list[Floats], tolerance: float) -> list[Floats]:
+    """Returns the inputs in single precision if that saves time, and if the model's own weights have no more."""
+    layers = filter(None, (node.weights.implicit for node in graph.nodes if isinstance(node, Linear)))
+    is_slow = len(inputs[0]) * sum(map(product_terms, graph.nodes)) > _PRODUCTS_IN_DOUBLES
+    is_enough = tolerance >= _LEAST_TOLERANCE_IN_SINGLES and all(x.values.dtype != torch.float64 for x in layers)
+    return [rows.astype(np.float32) for rows in inputs] if is_slow and is_enough else inputs
+
+
+def row_ranges(graph: Graph, rows: int) -> list[slice]:
+    """Splits that many rows into batches that are small enough for the widest node."""
     size = max(1, _VALUES_AT_ONCE // max(node.features for node in (*graph.inputs, *graph.nodes)))
-    return ([values[start : start + size] for values in inputs] for start in tracked(range(0, len(inputs[0]), size)))
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def chunks(graph: Graph, inputs: list[Floats]) -> Iterator[list[Floats]]:
+    """Yields the inputs for each of the `row_ranges`."""
+    return ([values[rows] for values in inputs] for rows in tracked(row_ranges(graph, len(inputs[0]))))

@@ -30,8 +30,8 @@ def default_margin(rows: int) -> float:
 class Ranges:
     seen: dict[Node, Interval]
     """The range on the calibration inputs."""
-    peaks: dict[Node, Floats]
-    """The largest magnitude of each feature of the outputs."""
+    results: dict[Node, Floats]
+    """The `(rows, features)` values of the outputs on the calibration inputs."""
     allowed: dict[Node, Interval]
     """The range that the plan provides for. The client enforces it on the inputs."""
     proved: dict[Node, Interval]
@@ -67,11 +67,11 @@ def find_ranges(graph: Graph, inputs: list[Floats], margin: float, *, checked: b
     `checked` says that the server will check the range of each polynomial, which later proofs may then rely on. With
     `tails`, a range also grows by how far its largest values stand out from each other.
     """
-    seen, peaks, extremes = _observe(graph, inputs)
+    seen, results, extremes = _observe(graph, inputs)
     allowed = {node: interval.widened(margin) for node, interval in (seen | _pooled(graph, seen)).items()}
     if tails and len(inputs[0]) >= _LEAST_ROWS_FOR_TAILS:
         allowed = {node: _with_tails(interval, extremes[node]) for node, interval in allowed.items()}
-    ranges = Ranges(seen, peaks, allowed, {node: allowed[node] for node in graph.inputs}, margin)
+    ranges = Ranges(seen, results, allowed, {node: allowed[node] for node in graph.inputs}, margin)
 
     def image(node: Pointwise, source: Interval) -> Interval | None:
         if not node.exact and not (domain := ranges.domain(node)).covers(source):
@@ -105,16 +105,17 @@ def _pooled(graph: Graph, seen: dict[Node, Interval]) -> dict[Node, Interval]:
 
 
 def _observe(graph: Graph, inputs: list[Floats]) -> tuple[dict[Node, Interval], dict[Node, Floats], dict[Node, Floats]]:
-    """Returns `Ranges.seen` and `Ranges.peaks`; and the largest few of the rows' negated minima and of their maxima."""
+    """Returns `Ranges.seen` and `Ranges.results`; and the largest few of the rows' negated minima and maxima."""
     extremes = {node: np.zeros((2, 0)) for node in (*graph.inputs, *graph.nodes)}
-    peaks = {node: np.zeros(node.features) for node in graph.outputs}
+    parts: dict[Node, list[Floats]] = {node: [] for node in graph.outputs}
     for chunk in chunks(graph, inputs):
         for node, values in graph.values(chunk):
             ends = np.stack([-values.min(1), values.max(1)])
-            if not (magnitude := np.abs(ends).max()) < LARGEST:
+            if not (magnitude := float(np.abs(ends).max())) < LARGEST:
                 place = node.names[0] if node.names else "An input"
                 raise HemmError(f"{place} reaches {magnitude:.3g} on the calibration inputs. Scale the values down.")
             extremes[node] = np.sort(np.c_[extremes[node], ends], axis=1)[:, -_TAIL_ROWS:]
-            if node in peaks:
-                peaks[node] = np.maximum(peaks[node], np.abs(values).max(0))
-    return {node: Interval(-float(x[0, -1]), float(x[1, -1])) for node, x in extremes.items()}, peaks, extremes
+            if node in parts:
+                parts[node].append(values)
+    seen = {node: Interval(-float(x[0, -1]), float(x[1, -1])) for node, x in extremes.items()}
+    return seen, {node: np.concatenate(own) for node, own in parts.items()}, extremes

@@ -12,7 +12,8 @@ from hemm_torch.compiler.parameters.chooser import ParameterChooser
 from hemm_torch.compiler.parameters.moduli import Budget, modulus_limit, precise_parameters, ring_degrees
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.slots import Design
-from hemm_torch.core import Floats, Parameters
+from hemm_torch.core import BootstrapParameters, Floats, Parameters
+from hemm_torch.ir.graph import Pointwise
 from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.runtime.emulator import emulate
 
@@ -22,6 +23,8 @@ _USABLE_CAPACITY = 0.25
 _GUARD_BITS = 12
 # Real noise has heavier tails than the Gaussian that is drawn, and other inputs may amplify it more.
 _NOISE_SAFETY = 8
+# Bits of a bootstrap are dear, and those far below the polynomials' error are wasted. Twice this leaves room for tails.
+_SHARE_OF_TOLERANCE = 1 / 4
 _NOISE_ROWS = 128
 _NOISE_VALUES = 2**17
 
@@ -68,8 +71,15 @@ class CkksChooser(ParameterChooser):
             noisy, exact = (emulate(program, self._sample, own) for own in (noise, None))
             with np.errstate(invalid="ignore"):
                 errors = np.divide([abs(x - y).max() for x, y in zip(noisy, exact, strict=True)], self._problem.largest)
-            self._excesses[key] = float(np.max(errors) * _NOISE_SAFETY * 2.0**options.precision)
+            self._excesses[key] = float(np.max(errors) / self._allowed_noise(parameters))
         return float(np.max([self._excesses[key], design.checks.excess_noise(parameters)]))
+
+    def _allowed_noise(self, parameters: Parameters) -> float:
+        """Returns the largest error that an emulation may show, relative to the largest output."""
+        options, nodes = self._options, self._problem.graph.nodes
+        approximates = any(isinstance(node, Pointwise) and not node.exact for node in nodes)
+        shared = options.shares_tolerance and approximates and isinstance(parameters, BootstrapParameters)
+        return max(2.0**-options.precision / _NOISE_SAFETY, shared * _SHARE_OF_TOLERANCE * options.tolerance)
 
     def _search(self, ring: int, scalings: Sequence[Scaling], designs: Sequence[Design]) -> Parameters | None:
         def excess_noise(parameters: Parameters) -> float:
@@ -108,4 +118,4 @@ class CkksChooser(ParameterChooser):
         count = max(least, min(_NOISE_ROWS, _NOISE_VALUES // widest))
         largest = np.argsort(-np.linalg.norm(inputs[0], axis=1), kind="stable")[: count // 2]
         spread = np.linspace(0, len(inputs[0]) - 1, count - len(largest)).round().astype(int)
-        return [values[np.r_[largest, spread]] for values in inputs]
+        return [values[np.r_[largest, spread]].astype(float) for values in inputs]
