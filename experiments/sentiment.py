@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("sentences", type=Path, help="one a line, or a table like SST-2's with them in column one")
     parser.add_argument("--converted", type=Path, metavar="FILE", help="keeps the converted model for later runs")
     arguments = parser.parse_args()
-    sentiment, lines = Sentiment(DISTILBERT), arguments.sentences.read_text().splitlines()
+    sentiment, lines = Sentiment(), arguments.sentences.read_text().splitlines()
     texts = [line.partition("\t")[0] for line in lines if line.strip() and not line.startswith("sentence\t")]
     if not (sentences := list(filter(sentiment.fits, texts))):
         parser.error(f"{arguments.sentences} holds no sentence that is short enough")
@@ -24,7 +24,7 @@ def main() -> None:
     errors, agreeing = [], 0
     for sentence in tqdm(sentences, unit="sentence", leave=False):
         try:
-            logits, expected = model.emulate(*sentiment.embedded([sentence])), sentiment.logits([sentence])
+            logits, expected = model.emulate(*sentiment.embedded([sentence])), sentiment.logits(sentence)
         except hemm.HemmError as error:  # it left a calibrated range, and counts as a miss
             tqdm.write(f"{sentence!r}: {error}")
             continue

@@ -83,8 +83,7 @@ def _run_block(block: nn.Module, inputs: tuple[Tensor, ...]) -> Costs:
     sentence, others = tuple(x[:1] for x in inputs), tuple(x[1:] for x in inputs)
     costs = Costs()
     with costs.timing("convert"):
-        # The block runs once, so keeping its encoded weights would only take memory.
-        model = hemm.convert(block, tuple(x[:1] for x in others), calibration=others, cache_bytes=0)
+        model = hemm.convert(block, tuple(x[:1] for x in others), calibration=others)
     print(model.plan, flush=True)
     with costs.timing("keygen"):
         client = hemm.Client(model.spec)

@@ -6,12 +6,21 @@ from pathlib import Path
 
 from examples.llm_layers.blocks import BLOCKS, run_blocks
 from examples.llm_layers.generation import generate_text
-from examples.llm_layers.sentiment import DISTILBERT, LENGTH, classify_sentences
+from examples.llm_layers.names import BERT_NER, Names, find_names
+from examples.llm_layers.sentiment import DISTILBERT, Sentiment, classify_sentences
 from examples.llm_layers.vision import classify_digits
 from examples.mnist.options import positive
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 REVIEW = "It starts slowly, but by the end I did not want it to stop."
+LETTER = (
+    "I am writing to you in confidence about the papers that we found last winter in my aunt's house in Edinburgh. "
+    "Among them are three letters from Charles Darwin to Joseph Hooker, and a notebook that seems to describe the "
+    "voyage from Plymouth to Chile. A friend at the Royal Society thinks that they are genuine, and the British "
+    "Library has asked to see them before the summer. An American collector from Chicago has made an offer too, but "
+    "my brother would rather give them to the University of Glasgow. Please tell nobody until we have met in "
+    "Manchester next week and decided together what to do."
+)
 
 
 def run_command(arguments: Sequence[str] | None = None) -> None:
@@ -38,9 +47,16 @@ def _parser() -> argparse.ArgumentParser:
 
     distilbert = examples.add_parser("distilbert", help="classify a sentence with a whole encrypted DistilBERT")
     distilbert.set_defaults(run=classify_sentences)
-    distilbert.add_argument("sentences", nargs="*", default=[REVIEW], help=f"of up to {LENGTH} tokens each")
+    distilbert.add_argument("sentences", nargs="*", default=[REVIEW], help=f"of up to {Sentiment.length} tokens each")
     distilbert.add_argument("--model", dest="checkpoint", default=DISTILBERT, help="a name or a folder")
-    distilbert.add_argument("--converted", type=Path, metavar="FILE", help="keeps the converted model for later runs")
+
+    ner = examples.add_parser("ner", help="find the names in a text with a whole encrypted BERT-base")
+    ner.set_defaults(run=find_names)
+    ner.add_argument("texts", nargs="*", default=[LETTER], help=f"of up to {Names.length} tokens each")
+    ner.add_argument("--model", dest="checkpoint", default=BERT_NER, help="a name or a folder")
+
+    for whole in (distilbert, ner):
+        whole.add_argument("--converted", type=Path, metavar="FILE", help="keeps the converted model for later runs")
 
     gpt2 = examples.add_parser("gpt2", help="generate text with the blocks' linear layers encrypted")
     gpt2.set_defaults(run=generate_text)

@@ -89,3 +89,31 @@ REVIEWS = [
     "Pretentious, self-indulgent, badly lit, poorly acted and at least an hour longer than any sane editor would have "
     "allowed it to be, this is awful.",
 ]
+
+NAMED = [
+    "Marie Curie left Warsaw for Paris in 1891.",
+    "The World Health Organization has its offices in Geneva.",
+    "Nelson Mandela was released from prison near Cape Town.",
+    "Shares in Toyota and Honda fell sharply in Tokyo on Friday.",
+    "Real Madrid beat Liverpool 3-1 in the Champions League final.",
+    "The Danube flows through Vienna, Bratislava, Budapest and Belgrade.",
+    "Jane Austen wrote Emma while she lived in Hampshire.",
+    "NASA sent Neil Armstrong and Buzz Aldrin to the Moon.",
+    "A German engineer and two Brazilian students shared the prize.",
+    "Flights from New York to Mexico City were delayed by snow.",
+    "The Bank of England left its rate unchanged, Reuters reported.",
+    "Gabriel García Márquez won the Nobel Prize in 1982.",
+    "Siemens will build forty trains for the Egyptian railways.",
+    "Mount Kilimanjaro rises above the plains of northern Tanzania.",
+    "Alan Turing studied at King's College, Cambridge.",
+    "The United Nations and the Red Cross sent food to Yemen.",
+    "Mozart's last symphony was played at the Sydney Opera House.",
+    "LONDON (AP) - Talks between India and Pakistan resume on 3 May.",
+    "Amundsen reached the South Pole five weeks before Scott.",
+    "Send the form to the Department of Health, Ottawa, Ontario, Canada.",
+    "Microsoft, IBM and Intel all reported higher profits.",
+    "Frida Kahlo married Diego Rivera twice.",
+    "The Olympic Games came to Seoul in 1988 and to Barcelona in 1992.",
+    "Many Italian and Irish families settled in Boston.",
+    "Dr. Martin Luther King Jr. spoke at the Lincoln Memorial.",
+]

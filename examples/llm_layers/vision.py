@@ -27,8 +27,7 @@ def _classify(count: int, data: Path | None) -> None:
     print("Converting the vision transformer", flush=True)
     setup = Costs()
     with setup.timing("convert"):
-        # The model runs once, so keeping its encoded weights would only take memory.
-        model = hemm.convert(net, images, calibration=calibration, cache_bytes=0)
+        model = hemm.convert(net, images, calibration=calibration)
     print(f"{model.plan}\n\nEmulating {len(digits):,} digits, NOT ENCRYPTED", flush=True)
     emulated = torch.cat([model.emulate(chunk) for chunk in digits.images.split(256)]).argmax(1)
     same_emulated = agreement(emulated, expected.argmax(1))

@@ -67,6 +67,13 @@ class Periods(NamedTuple):
     values: NDArray[Any]
     run: int = 1
 
+    @staticmethod
+    def shortest(slots: Floats) -> "Periods":
+        """Describes `(rows, slots)` values by the shortest period that all rows have."""
+        while (half := slots.shape[1] // 2) and np.array_equal(slots[:, :half], slots[:, half:]):
+            slots = slots[:, :half]
+        return Periods(slots)
+
     @property
     def period(self) -> int:
         return int(self.values.shape[1]) * self.run

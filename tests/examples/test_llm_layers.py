@@ -2,11 +2,13 @@
 
 import re
 
+import mlflow
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import (
     BertConfig,
+    BertForTokenClassification,
     BertModel,
     DistilBertConfig,
     DistilBertForSequenceClassification,
@@ -16,7 +18,7 @@ from transformers import (
 )
 
 import hemm_torch as hemm
-from examples.llm_layers import blocks, generation, sentiment
+from examples.llm_layers import blocks, encoder, generation, names, sentiment
 from examples.llm_layers.command import run_command
 from examples.llm_layers.sentences import SENTENCES
 from models import load
@@ -30,7 +32,7 @@ WORDS = ["<pad>", "<unknown>", *sorted({word for sentence in SENTENCES for word 
 def logged(monkeypatch, mlflow_store):
     """What the examples add to their runs."""
     runs = []
-    for example in (blocks, generation, sentiment):
+    for example in (blocks, encoder, generation):
         monkeypatch.setattr(example, "log_results", lambda *_, **run: runs.append(run))
     return runs
 
@@ -62,17 +64,44 @@ def small_rings(monkeypatch):
 
 @pytest.mark.usefixtures("small_rings")
 def test_a_whole_distilbert_matches_pytorch(tmp_path, capsys, logged, monkeypatch):
-    monkeypatch.setattr(sentiment, "LENGTH", 4)
+    monkeypatch.setattr(sentiment.Sentiment, "length", 4)
     config = DistilBertConfig(vocab_size=len(WORDS), dim=8, n_layers=2, n_heads=1, hidden_dim=8, initializer_range=0.3)
     options = [*saved(DistilBertForSequenceClassification(config), tmp_path), "--converted", str(tmp_path / "model")]
     with pytest.raises(hemm.HemmError, match="more than 4 tokens"):
         run_command(["distilbert", "The soup arrived far too cold.", *options])
     run_command(["distilbert", "Thank you.", "The soup arrived cold.", *options])
     printed = capsys.readouterr().out
-    assert "class on 2 of 2" in printed
+    assert "label on 2 of 2" in printed
     assert max(map(float, re.findall(r"error of a logit: (\S+)", printed))) < 0.1
     assert any(step.bootstraps for step in hemm.load(tmp_path / "model").plan.steps)
     assert "soup" not in str(logged)
+
+
+def tagger(folder):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    tags = dict(enumerate(["O", "B-LOC", "I-LOC", "I-PER"]))
+    config = BertConfig(vocab_size=len(WORDS), id2label=tags, initializer_range=0.3, **sizes)
+    return saved(BertForTokenClassification(config), folder)
+
+
+@pytest.mark.usefixtures("small_rings")
+def test_a_whole_bert_tags_as_pytorch_does_and_logs_its_time_by_kind(tmp_path, capsys, logged, monkeypatch):
+    monkeypatch.setattr(names.Names, "length", 4)
+    run_command(["ner", "The soup arrived", *tagger(tmp_path)])
+    printed = capsys.readouterr().out
+    assert "label on 3 of 3" in printed
+    assert float(re.search(r"error of a logit: (\S+)", printed)[1]) < 0.05
+    (run,) = mlflow.search_runs(experiment_names=["llm_layers"], output_format="list")
+    kinds = {name.rpartition("/")[2] for name in run.data.metrics if "seconds_by_kind" in name}
+    assert kinds >= {"linear", "matmul", "polynomial"}
+    assert "soup" not in str(logged) + str(run.data)
+
+
+def test_tags_are_joined_into_names(tmp_path):
+    tagger(tmp_path)
+    logits = torch.eye(4)[torch.tensor([[1, 2, 1, 3, 0, 2]])]
+    verdict = names.Names(str(tmp_path)).verdict("New York Paris Curie and Rome", logits)
+    assert verdict == "New York (LOC), Paris (LOC), Curie (PER), Rome (LOC)"
 
 
 @pytest.mark.usefixtures("small_rings")

@@ -19,10 +19,11 @@ from hemm_torch.kernels.matmul.grids import algorithm as kernel_module
 from hemm_torch.kernels.matmul.grids.algorithm import ProductAlgorithm
 from hemm_torch.kernels.matmul.operands import Shape, Side
 from hemm_torch.kernels.matmul.registry import registered
+from hemm_torch.kernels.matmul.slots.attention.skewed import SkewedContext, SkewedScores
 from hemm_torch.kernels.matmul.task import Task
 from hemm_torch.runtime.executor import execute
 
-SLOTS, DEPTH = 128, 3
+SLOTS, DEPTH = 128, 4
 base, *rescaling, special = find_primes(2 * SLOTS, [50, *[40] * DEPTH, 50])
 PARAMETERS = Parameters(2 * SLOTS, (base,), tuple(rescaling), (special,), 40)
 BOTH = (Side.ENCRYPTED, Side.ENCRYPTED)
@@ -43,7 +44,33 @@ def test_product_counts_keys_and_depth(name, shape, batch, lanes, sides, data):
     with mock.patch.object(kernel_module, "_SLOTS_AT_ONCE", SLOTS * data.draw(st.sampled_from([4, 24, 4096]))):
         found = list(registered()[name].kernels_for(Task(batch, Shape(*shape), SLOTS, lanes, sides)))
     assume(found)
-    kernel, (n, m, p) = data.draw(st.sampled_from(found)), shape
+    assert_right_and_as_counted(data.draw(st.sampled_from(found)))
+
+
+@pytest.mark.parametrize("lanes", [1, 2])
+@pytest.mark.parametrize(
+    ("heads", "tokens", "size"), [(1, 4, 4), (2, 4, 16), (1, 7, 3), (2, 8, 20), (1, 16, 9), (2, 13, 5), (3, 8, 8)]
+)
+def test_skewed_attention(heads, tokens, size, lanes):
+    for shape, kind in (((tokens, size, tokens), SkewedScores), ((tokens, tokens, size), SkewedContext)):
+        found = registered()["attention"].kernels_for(Task(heads, Shape(*shape), SLOTS, lanes, BOTH))
+        skewed = [kernel for kernel in found if isinstance(kernel.algorithm, kind)]
+        assert skewed
+        for kernel in skewed:
+            assert_right_and_as_counted(kernel)
+
+
+@pytest.mark.parametrize(("tokens", "most_keys"), [(32, 64), (128, 72)])
+def test_the_skewed_products_of_bert_share_few_keys(tokens, most_keys):
+    steps = set()
+    for shape, kind in (((tokens, 64, tokens), SkewedScores), ((tokens, tokens, 64), SkewedContext)):
+        found = registered()["attention"].kernels_for(Task(12, Shape(*shape), 2**15, 1, BOTH))
+        steps |= set(next(kernel for kernel in found if isinstance(kernel.algorithm, kind)).work.steps)
+    assert len(steps) <= most_keys
+
+
+def assert_right_and_as_counted(kernel):
+    batch, (n, m, p), lanes, sides = kernel.task.batch, kernel.task.shape, kernel.task.lanes, kernel.task.sides
     random = np.random.default_rng(n * m * p)
     a, b = random.normal(size=(lanes, batch, n, m)), random.normal(size=(lanes, batch, m, p))
 

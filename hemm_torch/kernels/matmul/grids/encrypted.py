@@ -11,7 +11,8 @@ import numpy as np
 
 from hemm_torch.backends.constants import Constants
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.core import Indices
+from hemm_torch.backends.protocol import Periods
+from hemm_torch.core import Floats, Indices
 from hemm_torch.kernels.baby_giant import BabyGiantSteps
 from hemm_torch.kernels.matmul.grids.plain import PlainPool
 from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool
@@ -102,6 +103,11 @@ class EncryptedPool(Pool):
         """Returns the pool's vectors at our level, and whether they are ciphertexts."""
         level = self.ciphertexts.level
         constants = {Side.MASK: self.constants.public, Side.INPUT: Constants()}.get(pool.side, self.constants)
+
+        def slots() -> Floats | Periods:
+            # Masks follow from the shapes alone, so their period reveals nothing.
+            return Periods.shortest(pool.slots) if pool.side is Side.MASK else pool.slots
+
         if level not in pool.encoded:
-            pool.encoded[level] = constants.within(next(self.names)).get(self.evaluator, level, lambda: pool.slots)
+            pool.encoded[level] = constants.within(next(self.names)).get(self.evaluator, level, slots)
         return pool.encoded[level], constants.encrypted

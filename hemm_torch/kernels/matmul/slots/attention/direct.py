@@ -1,106 +1,18 @@
-"""The two products of attention, with the tokens in the inner lanes, where linear layers and norms keep them.
-
-A vector is an array (ranks, heads, length): place `(rank * heads + head) * length + token` belongs to one token of one
-head. For queries, keys, values and the context, each rank holds a feature. For the scores it holds a diagonal, and
-diagonal d pairs query i with key (i + d) mod length. So a softmax sums over ranks, and no operand needs a conversion.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+"""The products of attention in the fewest levels, which also take a plain operand."""
 
 import numpy as np
 
 from hemm_torch.core import Indices
-from hemm_torch.kernels.matmul.grids import Cells, Grid, Product, ProductAlgorithm, runs, total
-from hemm_torch.kernels.matmul.registry import register_algorithm
+from hemm_torch.kernels.matmul.grids import Grid, runs, total
+from hemm_torch.kernels.matmul.slots.attention.layout import HeadLayout
 from hemm_torch.kernels.matmul.slots.blocks import PRODUCT_COST, RELINEARIZATION_COST, UNHOISTED_COST
-from hemm_torch.layouts.tiling import power_of_two_above
 
 _WRAPPED = np.array([0, 1])
 # A cyclic shift of the tokens takes two rotations, two masks and a rescale.
 _SHIFT_COST = 2.7
 
 
-@register_algorithm
-@dataclass(frozen=True, eq=False)
-class Attention(ProductAlgorithm):
-    """Offers any product as both `Scores` and `Context`. `length` is the number of tokens, padded to a power of two."""
-
-    length: int
-    features: int
-
-    name = "attention"
-    leaves_junk = False
-    places_members = True
-    transposes = False
-
-    @classmethod
-    def objection(cls, problem: Product) -> str | None:
-        n, m, p = problem.shape
-        needed = max(2, problem.members) * power_of_two_above(max(n, min(m, p)))
-        if needed > problem.width:
-            return f"the tokens of {problem.shape} need {needed:,} slots in one ciphertext, and have {problem.width:,}"
-        return None
-
-    @classmethod
-    def variants(cls, problem: Product) -> Iterator[ProductAlgorithm]:
-        n, m, p = problem.shape
-        for variant in (
-            Scores(problem, power_of_two_above(max(n, p)), m),
-            Context(problem, power_of_two_above(max(n, m)), p),
-        ):
-            if max(variant.segment, 2 * variant.length) <= problem.width:
-                yield variant
-
-    @property
-    def inner_lanes(self) -> int:
-        return self.length
-
-    @property
-    def segment(self) -> int:
-        """The number of places in one rank, which holds every token of every head."""
-        return self.problem.members * self.length
-
-    @property
-    def ranks(self) -> int:
-        """The number of distinct ranks in a vector, after which its contents repeat."""
-        return min(self.problem.width // self.segment, power_of_two_above(max(self.length, self.features)))
-
-    @property
-    def diagonals(self) -> int:
-        """The number of diagonals in a vector. Rank k of vector v holds diagonal `k * gap + v`."""
-        return min(self.ranks, self.length)
-
-    @property
-    def gap(self) -> int:
-        return self.length // self.diagonals
-
-    @property
-    def feature_vectors(self) -> int:
-        return -(-self.features // self.ranks)
-
-    def by_feature(self, *, transposed: bool = False) -> Cells:
-        """Lays out a matrix (tokens, features), or its transpose, with `ranks` features to a vector."""
-
-        def rule(vector: Indices, place: Indices) -> tuple[Any, ...]:
-            cell = place % self.length, vector * self.ranks + place // self.segment % self.ranks
-            return *cell[:: -1 if transposed else 1], place % self.segment // self.length
-
-        return Cells((self.feature_vectors,), rule)
-
-    def by_diagonal(self) -> Cells:
-        """Lays out a matrix (queries, keys) in `gap` vectors."""
-
-        def rule(vector: Indices, place: Indices) -> tuple[Any, ...]:
-            key = (place + self.diagonal_at(place) + vector) % self.length
-            return place % self.length, key, place % self.segment // self.length
-
-        return Cells((self.gap,), rule)
-
-    def diagonal_at(self, place: Indices) -> Indices:
-        return place // self.segment % self.diagonals * self.gap
-
+class _Direct(HeadLayout):
     def rotations_for(self, x: Grid, shifts: Indices) -> Grid:
         """Returns the two rotations (..., shifts, 2) that make up a shift. The second serves the tokens that wrap."""
         return x[..., None, None].where(shifts[:, None] >= _WRAPPED).rotated(shifts[:, None] - self.length * _WRAPPED)
@@ -112,15 +24,13 @@ class Attention(ProductAlgorithm):
         )
 
 
-class Scores(Attention):
+class Scores(_Direct):
     """Computes Q · Kᵀ in three levels. Diagonal d is the sum over the features of Q[i] ⊙ K[i + d].
 
     With d = giant + baby, the keys are shifted by `baby` and the queries by −`giant`, which is undone on the sums.
     """
 
-    @property
-    def layouts(self) -> tuple[Cells, Cells, Cells]:
-        return self.by_feature(), self.by_feature(transposed=True), self.by_diagonal()
+    gives_scores = True
 
     @property
     def stride(self) -> int:
@@ -132,10 +42,6 @@ class Scores(Attention):
         shifts = np.dot(self.problem.encrypted, (self.gap // self.stride, self.stride * self.diagonals))
         per_diagonal = PRODUCT_COST * (self.feature_vectors + self.ranks) + RELINEARIZATION_COST + UNHOISTED_COST
         return float(self.feature_vectors * shifts * _SHIFT_COST + self.length * per_diagonal)
-
-    @property
-    def noise_gain(self) -> float:
-        return 2.0
 
     def multiply(self, a: Grid, b: Grid) -> Grid:
         giants = np.arange(0, self.gap, self.stride)
@@ -176,12 +82,10 @@ class Scores(Attention):
         return unshifted.folded(count * self.segment, self.ranks // count)
 
 
-class Context(Attention):
+class Context(_Direct):
     """Computes W · V as Σ_d (diagonal d of W) ⊙ V[i + d]. W spends one level, and V, which is ready sooner, three."""
 
-    @property
-    def layouts(self) -> tuple[Cells, Cells, Cells]:
-        return self.by_diagonal(), self.by_feature(), self.by_feature()
+    gives_scores = False
 
     @property
     def head_starts(self) -> tuple[int, int]:
