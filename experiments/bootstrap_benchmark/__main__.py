@@ -1,4 +1,4 @@
-"""Measure one bootstrap of 32768 slots on `native`, on the `openfhe` backend, and on OpenFHE alone."""
+"""Measure one bootstrap at ring degree 65536 on `native`, on the `openfhe` backend, and on OpenFHE alone."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from experiments.bench import Bench, require_openfhe
+from experiments.bootstrap_benchmark.workload import SLOTS
 from experiments.command import add_openfhe_option, exit_if_any, new_parser, record, run_rows, runs_of
 from experiments.measurement import Measurement
 from experiments.tables import markdown, verdict_table
@@ -19,25 +20,33 @@ class Bootstrap(NamedTuple):
     backend: str | None
     """`None` for OpenFHE alone."""
     levels: int
+    grade: int = 0
+    ciphertexts: int = 1
 
     @property
     def labels(self) -> dict[str, str]:
-        return {"Bootstrap": f"`{self.backend}`" if self.backend else "OpenFHE alone", "Levels left": str(self.levels)}
+        name = f"`{self.backend}`" if self.backend else "OpenFHE alone"
+        return {
+            "Bootstrap": name + f", grade {self.grade}" * bool(self.grade),
+            "Values": f"{self.ciphertexts * SLOTS:,}",
+            "Levels left": str(self.levels),
+        }
 
     def __str__(self) -> str:
-        return self.backend or "openfhe-alone"
+        return (self.backend or "openfhe-alone") + f"-grade-{self.grade}" * bool(self.grade)
 
 
 # Alone, OpenFHE gets fewer levels: more would take more digits in each key, and slow it down.
-JOBS = OURS, *PEERS = Bootstrap("native", 10), Bootstrap("openfhe", 10), Bootstrap(None, 7)
+OURS, PRECISE = Bootstrap("native", 10), Bootstrap("native", 10, grade=2, ciphertexts=2)
+PEERS = Bootstrap("openfhe", 10), Bootstrap(None, 7)
 
 
 def measure(bench: Bench, job: Bootstrap, openfhe_python: Path) -> Measurement:
-    python = None if job == OURS else openfhe_python
+    python = openfhe_python if job in PEERS else None
     if python:
         require_openfhe(job, python)
     if job.backend:
-        return bench.run(job, f"{__package__}.backend_runner", job.backend, job.levels, python=python)
+        return bench.run(job, f"{__package__}.backend_runner", *job, python=python)
     return bench.run(job, f"{__package__}.openfhe_runner", job.levels, python=python)
 
 
@@ -63,8 +72,10 @@ def cells(run: Measurement) -> dict[str, str]:
 def main() -> None:
     parser = new_parser("bootstrap_benchmark", __doc__)
     add_openfhe_option(parser)
+    parser.add_argument("--no-peers", action="store_true", help="measure the native backend alone")
     options, bench = parser.parse_args(), Bench()
-    runs, failed = run_rows(JOBS, lambda job: [(job, measure(bench, job, options.openfhe_python))])
+    jobs = (OURS, PRECISE, *(() if options.no_peers else PEERS))
+    runs, failed = run_rows(jobs, lambda job: [(job, measure(bench, job, options.openfhe_python))])
     verdicts = list(judged(dict(runs)))
     print(verdict_table(verdicts), markdown([job.labels | cells(run) for job, run in runs]), sep="\n\n")
     record("bootstrap_benchmark", options.output, runs_of(bench), {"targets": [asdict(x) for x in verdicts]})

@@ -1,4 +1,4 @@
-"""Measure a bootstrap on one of our backends. Arguments: BACKEND LEVELS RESULT."""
+"""Measure a bootstrap on one of our backends. Arguments: BACKEND LEVELS GRADE CIPHERTEXTS RESULT."""
 
 import sys
 from time import perf_counter
@@ -17,18 +17,19 @@ from hemm_torch.kernels.bootstrap.registry import METHODS
 from hemm_torch.kernels.cost import needed_keys, works_of
 from hemm_torch.runtime.executor import execute
 
-_SCALE_BITS = 40
+# By grade.
+_SCALE_BITS = (40, 40, 44)
 
 
-def prepare(name: str, levels: int) -> Pipeline:
+def prepare(name: str, levels: int, grade: int, ciphertexts: int) -> Pipeline:
     start, method = perf_counter(), METHODS[name]
     parameters = method.design(
-        BootstrapRequest(RING_DEGREE, MODULUS_LIMITS[128][RING_DEGREE], SLOTS, levels, _SCALE_BITS, 0)
+        BootstrapRequest(RING_DEGREE, MODULUS_LIMITS[128][RING_DEGREE], SLOTS, levels, _SCALE_BITS[grade], grade)
     )
     if parameters is None or parameters.security != 128:
         sys.exit(f"no secure parameters of {name} leave {levels} levels")
     bootstrapper, backend = method(parameters), open_backend(name, parameters)
-    program = bootstrapper.program(1)
+    program = bootstrapper.program(ciphertexts)
     request = needed_keys(parameters, works_of(program, backend))
     secret, keys = backend.generate_keys(request)
     evaluator, constants = Evaluator(backend, keys, request), Constants()
@@ -41,8 +42,8 @@ def prepare(name: str, levels: int) -> Pipeline:
     )
 
 
-def main(name: str, levels: str, result: str) -> None:
-    measure_into(result, prepare(name, int(levels)))
+def main(name: str, levels: str, grade: str, ciphertexts: str, result: str) -> None:
+    measure_into(result, prepare(name, int(levels), int(grade), int(ciphertexts)), int(ciphertexts))
 
 
 if __name__ == "__main__":

@@ -179,7 +179,7 @@ class Simulator(NativeCosts):
 
     def _noisy(self, values: Floats, limbs: int, deviation: float) -> Slots:
         if self.generator is not None:
-            values = values + self.generator.normal(0, deviation, values.shape)
+            values = noise.added(values, deviation, self.generator)
         return Slots(values, limbs)
 
     def _sum_of_products(self, terms: Sequence[tuple[Slots, Slots]]) -> Slots:

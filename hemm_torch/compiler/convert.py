@@ -54,7 +54,7 @@ def convert(
         calibration: A batch, or an iterable of them, that fixes the value ranges. By default the example.
         margin: How far each end of a calibrated range moves out, in radii. By default more for fewer inputs.
         precision: Noise stays below `2**-precision` times the largest calibrated output. If it is not given, a
-            model that has both approximations and bootstraps may have noise of up to half of `tolerance`.
+            model that has both approximations and bootstraps may show noise of half of `tolerance` on the calibration.
         tolerance: The error that polynomial approximations may add, relative to the largest output.
         backend: "native" (which "auto" picks), "tenseal", "openfhe", or "simulate", which does not encrypt. With
             "tenseal+native" the client runs Microsoft SEAL and the server the native kernels.

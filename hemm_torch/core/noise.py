@@ -1,8 +1,12 @@
 """The noise that each operation adds to a slot: its standard deviation, before division by the scale."""
 
 import math
+from functools import cache
+
+import numpy as np
 
 from hemm_torch.core.parameters import Parameters
+from hemm_torch.core.sparse import Floats
 from hemm_torch.core.traits import Traits
 
 ERROR_DEVIATION = 3.24
@@ -11,6 +15,8 @@ ERROR_DEVIATION = 3.24
 def _in_slots(parameters: Parameters, coefficient_variance: float) -> float:
     # Half of the variance falls in the imaginary parts, which are not used.
     return math.sqrt(parameters.slots * coefficient_variance)
+# Drawing would take most of the time that emulating a large model does.
+_FRESH_DRAWS, _SAMPLE_SIZE = 2**14, 2**21
 
 
 def encoding(parameters: Parameters) -> float:
@@ -48,3 +54,16 @@ def key_switching(parameters: Parameters, limbs: int, traits: Traits) -> float:
     )
     division = (1 + 2 * degree / 3) * variance(len(parameters.special), traits.centred_division)
     return _in_slots(parameters, degree * digits * ERROR_DEVIATION**2 + division)
+
+
+def added(values: Floats, deviation: Floats | float, generator: np.random.Generator) -> Floats:
+    """Returns the values with Gaussian noise. A large array takes it from a random stretch of one fixed sample."""
+    if not _FRESH_DRAWS < values.size <= _SAMPLE_SIZE // 2:
+        return values + deviation * generator.standard_normal(values.shape)
+    start = generator.integers(_SAMPLE_SIZE - values.size)
+    return values + deviation * _sample()[start : start + values.size].reshape(values.shape)
+
+
+@cache
+def _sample() -> Floats:
+    return np.random.default_rng(0).standard_normal(_SAMPLE_SIZE)

@@ -39,7 +39,7 @@ class Noise:
     encrypts_weights: bool = False
 
     def added(self, values: Floats, deviation: Floats | float) -> Floats:
-        return values + deviation * self.generator.standard_normal(values.shape)
+        return noise.added(values, deviation, self.generator)
 
     def rescaled(self, values: Floats, level: int) -> Floats:
         """Adds the noise of a rescale to this level."""

@@ -23,8 +23,8 @@ _USABLE_CAPACITY = 0.25
 _GUARD_BITS = 12
 # Real noise has heavier tails than the Gaussian that is drawn, and other inputs may amplify it more.
 _NOISE_SAFETY = 8
-# Bits of a bootstrap are dear, and those far below the polynomials' error are wasted. Twice this leaves room for tails.
-_SHARE_OF_TOLERANCE = 1 / 4
+# Bits of a bootstrap are dear, and those far below the polynomials' error are wasted.
+_SHARE_OF_TOLERANCE = 1 / 2
 _NOISE_ROWS = 128
 _NOISE_VALUES = 2**17
 
@@ -113,8 +113,8 @@ class CkksChooser(ParameterChooser):
         """The rows with the largest inputs and an even spread of the others. They are repeated if there are few."""
         graph, inputs = self._problem.graph, self._problem.inputs
         widest = max(node.features for node in (*graph.inputs, *graph.nodes))
-        # One row with many outputs samples the noise well enough.
-        least = 8 if len(inputs[0]) > 1 or min(node.features for node in graph.outputs) < 2**10 else 1
+        # A row or two with many outputs sample the noise well enough.
+        least = 8 if min(node.features for node in graph.outputs) < 2**10 else min(2, len(inputs[0]))
         count = max(least, min(_NOISE_ROWS, _NOISE_VALUES // widest))
         largest = np.argsort(-np.linalg.norm(inputs[0], axis=1), kind="stable")[: count // 2]
         spread = np.linspace(0, len(inputs[0]) - 1, count - len(largest)).round().astype(int)

@@ -84,7 +84,7 @@ class SwitchRing(BootstrapStep):
             noise.ERROR_DEVIATION * math.sqrt(parameters.ring_degree / 12) * parameters.base[0] / parameters.special[0]
         )
         deviation = math.hypot(switching, noise.rounding(parameters) / math.sqrt(parameters.slots))
-        return values + generator.normal(0, deviation / self.scale, values.shape)
+        return noise.added(values, deviation / self.scale, generator)
 
     def work(self, backend: Backend, rows: int) -> Work:
         return Work({0: _ROTATION * self.result.type.tiling.tiles}, module_ranks={self.rank})

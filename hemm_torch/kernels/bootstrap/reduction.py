@@ -16,7 +16,7 @@ from numpy.polynomial import chebyshev
 
 from hemm_torch.approx.series import Series
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.core import Floats, Work
+from hemm_torch.core import Floats, Work, noise
 from hemm_torch.ir.stand_ins import counted
 from hemm_torch.kernels.polynomial import doubled_angle, evaluate_series
 
@@ -64,7 +64,7 @@ class Reduction:
         return counted(lambda evaluator, inputs, _: self.run(evaluator, inputs[0], 1.0), [self.depth])
 
     def distorted(self, values: Floats, generator: np.random.Generator) -> Floats:
-        return self._noiseless(values) + generator.normal(0, self._deviation, values.shape)
+        return noise.added(self._noiseless(values), self._deviation, generator)
 
     def run(self, evaluator: Evaluator, x: Ciphertexts, gain: float) -> Ciphertexts:
         """Takes slots that hold `(I + z / ratio) / REACH` to `gain · z`."""
