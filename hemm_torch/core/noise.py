@@ -15,6 +15,8 @@ ERROR_DEVIATION = 3.24
 def _in_slots(parameters: Parameters, coefficient_variance: float) -> float:
     # Half of the variance falls in the imaginary parts, which are not used.
     return math.sqrt(parameters.slots * coefficient_variance)
+
+
 # Drawing would take most of the time that emulating a large model does.
 _FRESH_DRAWS, _SAMPLE_SIZE = 2**14, 2**21
 

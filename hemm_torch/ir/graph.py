@@ -163,7 +163,7 @@ class Pointwise(Node):
 
     def evaluate(self, *values: Floats) -> Floats:
         function = self.activation.series or self.activation.function
-        return function(torch.tensor(values[0], dtype=torch.float64)).numpy()
+        return function(torch.from_numpy(values[0].astype(float))).numpy()
 
     def __str__(self) -> str:
         return f"pointwise[{self.activation.name}]"

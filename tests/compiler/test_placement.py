@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hemm_torch.compiler.levels.placement import Job, place
+from hemm_torch.compiler.levels.placement import LEFT_OUT, Inside, Job, place
 
 TOP = 6
 
@@ -51,3 +51,18 @@ def test_the_placement_is_the_fastest_of_all(jobs):
     else:
         assert placement.seconds == least == seconds_of(jobs, placement.bootstrapped)
         assert placement.levels == as_low_as_possible(jobs, placement.bootstrapped)
+
+
+@given(st.integers(1, 40), st.integers(1, 3))
+def test_a_layer_runs_inside_its_bootstrap_only_where_that_is_faster(seconds_inside, entry):
+    def job(source, need, seconds, inside=None):
+        return Job((source,), (need,), np.full(TOP - need + 1, seconds), 1, 10.0, inside=inside)
+
+    # The layer and the sum after it lie between two steps that are too deep to do without a bootstrap.
+    jobs = [job(None, 3, 1), job(0, 1, 9), job(1, 0, 1, Inside((0,), (entry,), seconds_inside)), job(2, TOP, 1)]
+    placement = place(jobs, TOP)
+    assert placement.seconds == 2 + min(seconds_inside, 20)
+    if seconds_inside < 20:
+        assert (placement.inside, placement.levels[:2]) == ([False, False, True, False], [entry, LEFT_OUT])
+    elif seconds_inside > 20:
+        assert not any(placement.inside)

@@ -87,3 +87,11 @@ def test_predictions_cover_the_worst_slot_of_the_libraries(kind, ring):
 def test_without_a_generator_the_simulator_is_exact():
     exact = errors(Party(Simulator(make_parameters())))
     assert all(np.abs(error).max() < 0.01 for name, error in exact.items() if name != "multiply_plain")
+
+
+@pytest.mark.parametrize("size", [2**13, 2**16, 2**21])
+def test_draws_of_noise_add_up_like_independent_ones(size):
+    generator, values = np.random.default_rng(0), np.zeros(size)
+    for _ in range(4):
+        values = noise.added(values, 3.0, generator)
+    assert values.std() == pytest.approx(6, rel=0.03)

@@ -11,6 +11,16 @@ from hemm_torch.ir.convolution import Convolution
 from hemm_torch.ir.weights import Dense, Sparse
 
 
+@given(st.integers(1, 90), st.integers(1, 90), st.sampled_from([0, 0.01, 0.2, 1]), st.sampled_from(["f", "d"]))
+def test_a_listed_matrix_keeps_the_precision_of_its_input(height, width, density, dtype):
+    random = np.random.default_rng(height * width)
+    dense = random.normal(size=(height, width)) * (random.random((height, width)) < density)
+    x = random.normal(size=(3, width)).astype(dtype)
+    y = Matrix.from_dense(dense).without_zeros().apply(x)
+    assert y.dtype == x.dtype
+    np.testing.assert_allclose(y, x @ dense.T, atol=100 * np.finfo(dtype).eps)
+
+
 @st.composite
 def convolutions(draw):
     """Returns a convolution, and PyTorch's own as a function of `(rows, features)` doubles."""

@@ -50,9 +50,9 @@ def choose_polynomials(
         return {node: fit(node, degrees[node]) for node in calibrated}
 
     def search(meter: ErrorMeter) -> None:
-        own_error = cache(lambda node, degree: meter.error({node: fit(node, degree)}))
+        own_error = cache(lambda node, degree: meter.error({node: fit(node, degree)}, _HOPELESS * tolerance))
         worst_error = 0.0
-        while worst_error > _HOPELESS * tolerance or meter.error(chosen()) > tolerance:
+        while worst_error > _HOPELESS * tolerance or meter.error(chosen(), tolerance) > tolerance:
             free = [node for node in calibrated if degrees[node] != ladders[node][-1]]
             if not free:
                 layers = ", ".join(f"{x.names[0]} (degree {degrees[x]} on {domains[x]})" for x in calibrated)

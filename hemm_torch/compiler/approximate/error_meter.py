@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from operator import itemgetter
 
 import numpy as np
@@ -39,19 +39,23 @@ class Target:
         pairs = sorted(zip(graph.outputs, largest, strict=True), key=itemgetter(1), reverse=True)
         return Target(nodes, ranges, dict(pairs), tolerance)
 
-    def errors(self, values: Iterable[tuple[Node, Floats]], exact: Mapping[Node, Floats]) -> Floats:
+    def errors(
+        self, values: Iterable[tuple[Node, Floats]], exact: Mapping[Node, Floats], enough: float = np.inf
+    ) -> Floats:
         """Returns the error of each row. Pushing a later polynomial out of its range counts as missing the tolerance.
 
-        The outputs alone would not show that, since a norm undoes the error of the one before it.
+        The outputs alone would not show that, since a norm undoes the error of the one before it. It stops reading
+        `values` as soon as a row errs by more than `enough`.
         """
-        errors = []
+        worst: Floats = np.zeros(1)
         with np.errstate(over="ignore", invalid="ignore"):
             for node, rows in values:
+                errors = [self._excursions(reader, rows) for reader in self._readers.get(node, ())]
                 if node in self.largest:
                     errors.append(np.abs(rows - exact[node]).max(1) / self.largest[node])
-                errors += (self._excursions(reader, rows) for reader in self._readers.get(node, ()))
-        worst: Floats = np.nan_to_num(np.max(errors, axis=0), nan=np.inf, posinf=np.inf)
-        return worst
+                if errors and (worst := reduce(np.maximum, errors, worst)).max() > enough:
+                    break
+        return np.nan_to_num(worst, nan=np.inf, posinf=np.inf)
 
     def _excursions(self, node: Pointwise, rows: Floats) -> Floats:
         seen, domain = self.ranges.seen[node.sources[0]], self.ranges.domain(node)
@@ -74,17 +78,18 @@ class ErrorMeter:
         self._graph, self._inputs, self._target = graph, inputs, target
         self._exact = dict(graph.values(inputs))
 
-    def error(self, series: Mapping[Node, Approximation]) -> float:
-        """Returns the largest error with these series in place of their functions."""
-        return float(self._target.errors(self._graph.values(self._inputs, series, self._exact), self._exact).max())
+    def error(self, series: Mapping[Node, Approximation], enough: float = np.inf) -> float:
+        """Returns the largest error with these series in place of their functions, or some error above `enough`."""
+        values = self._graph.values(self._inputs, series, self._exact)
+        return float(self._target.errors(values, self._exact, enough).max())
 
 
 def errors_on(
     rows: slice, graph: Graph, inputs: list[Floats], target: Target, series: Mapping[Node, Approximation]
 ) -> Floats:
-    """Returns the error of each of these rows of the calibration, with these series in place of their functions."""
+    """Returns the error of these rows of the calibration with these series, up to where the first misses the target."""
     exact = {node: values[rows] for node, values in target.ranges.results.items()}
-    return target.errors(graph.values([values[rows] for values in inputs], series), exact)
+    return target.errors(graph.values([values[rows] for values in inputs], series), exact, target.tolerance)
 
 
 def samples(

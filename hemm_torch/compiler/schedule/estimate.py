@@ -29,6 +29,8 @@ _MAX_BOOTSTRAPPED_KEY_BYTES = 2**31
 MAX_BLOCK_BYTES = 2**32
 # This is Python with PyTorch.
 _PROCESS_BYTES = 2**29
+# The allocator rounds each polynomial up, and keeps some that are freed.
+_ALLOCATED = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,9 +126,10 @@ class Estimate:
             node.weights.mapped(lambda x: tensors.setdefault((x.data_ptr(), x.shape), x))
         pairs = zip(self.program.live_limbs, self.works, strict=True)
         limbs = max((live + work.held * parameters.limbs(level) for live, (_, work, level) in pairs), default=0)
-        least = _PROCESS_BYTES + sum(x.nbytes for x in tensors.values()) + key_memory(self.backend, keys)
         bootstrapper = bootstrapper_for(parameters)
-        least += 2 * plaintext_bytes(parameters, limbs) + (bootstrapper.nbytes(self.program) if bootstrapper else 0)
+        polynomials = key_memory(self.backend, keys) + 2 * plaintext_bytes(parameters, limbs)
+        polynomials += bootstrapper.nbytes(self.program) if bootstrapper else 0
+        least = _PROCESS_BYTES + sum(x.nbytes for x in tensors.values()) + int(_ALLOCATED * polynomials)
         parts = ((x, level - spent) for _, work, level in self.works for spent, x in work.counts.items())
         return least, plaintext_bytes(parameters, sum(x.encodings * parameters.limbs(level) for x, level in parts))
 

@@ -1,7 +1,7 @@
-"""The search for a plan in slots with bootstraps: the layouts first, then the precision, and last the levels."""
+"""The search for a plan in slots with bootstraps: the layouts first, then the levels, and last the precision."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import chain
@@ -37,7 +37,11 @@ class _Placed(NamedTuple):
     request: BootstrapRequest
     parameters: Parameters
     designs: list[Design]
-    allows_inside: bool
+
+    @property
+    def options(self) -> list[list[Design]]:
+        """Its designs, as the only choice for each number of rows."""
+        return [[design] for design in self.designs]
 
     @property
     def has_layers_inside(self) -> bool:
@@ -109,35 +113,34 @@ class BootstrappedSearch(Search):
         options = [self.designs(layouts.context, layouts.assignments(x, short_periods=True)) for x in self.problem.rows]
         advance(0.3)
         periods = sorted({design.period(node) for design in chain(*options) for node in self.problem.graph.nodes})
-        if (first := _fastest(self._with_usual_levels(replace(least, period=x), options) for x in periods)) is None:
+        usual = max(_USUAL_LEVELS, *(max(x) for design in chain(*options) for x in design.scaling.needs.values()))
+        if (first := _fastest(self._fitted(replace(least, period=x, levels=usual), options) for x in periods)) is None:
             return None
-        options = [[design] for design in first.designs]
-        for request in self._ever_more_precise(first):
-            advance(0.5 + request.grade / 10)
-            usual = self._with_usual_levels(request, options)
-            # A layer inside a bootstrap is noisier than one in slots.
-            if usual and usual.has_layers_inside and not self._is_precise(usual):
-                usual = self._placed(usual.request, options, inside=False)
-            if not usual or usual.seconds > 2 * to_beat or not self._is_precise(usual):
-                continue
-            requests = (replace(request, levels=count) for count in range(least.levels, _MOST_LEVELS + 1))
-            tuned = _fastest(self._placed(own, options, inside=usual.allows_inside) for own in requests)
-            chosen = tuned if tuned and tuned.request != usual.request and self._is_precise(tuned) else usual
-            found = self.candidate(chosen.parameters, chosen.designs, self.problem.rows)
-            return found if found.rank.seconds < to_beat else None
+        for grade in range(self._method.grades):
+            advance(0.5 + grade / 10)
+            hopeful = (x for x in self._at_grade(first, grade) if x.seconds < 2 * to_beat)
+            if chosen := next(filter(self._is_precise, hopeful), None):
+                found = self.candidate(chosen.parameters, chosen.designs, self.problem.rows)
+                return found if found.rank.seconds < to_beat else None
         return None
 
-    def _ever_more_precise(self, placed: _Placed) -> Iterator[BootstrapRequest]:
-        most = _BASE_BITS - max(self.chooser.headroom(design.scaling) for design in placed.designs)
-        for grade in range(self._method.grades):
-            scales = _SCALE_BITS[grade : grade + 2 if grade + 1 < self._method.grades else None]
-            for bits in sorted({max(min(bits, most), _SCALE_BITS[0] - 8) for bits in scales}):
-                yield replace(placed.request, scale_bits=bits, grade=grade)
+    def _at_grade(self, first: _Placed, grade: int) -> list[_Placed]:
+        """Returns the placements at each scale that suits the grade, from the fastest."""
+        most, options = _BASE_BITS - max(self.chooser.headroom(x.scaling) for x in first.designs), first.options
+        scales = _SCALE_BITS[grade : grade + 2 if grade + 1 < self._method.grades else None]
+        scales = tuple(sorted({max(min(bits, most), _SCALE_BITS[0] - 8) for bits in scales}))
+        request = replace(first.request, scale_bits=scales[0], grade=grade)
+        counts = range(self._deepest[0], _MOST_LEVELS + 1)
+        if (tuned := _fastest(self._placed(replace(request, levels=count), options) for count in counts)) is None:
+            return []
+        found = list(filter(None, (self._fitted(replace(tuned.request, scale_bits=bits), options) for bits in scales)))
+        # A layer inside a bootstrap is noisier than one in slots.
+        outside = [self._placed(x.request, options, inside=False) for x in found if x.has_layers_inside]
+        return sorted(filter(None, found + outside), key=lambda placed: placed.seconds)
 
-    def _with_usual_levels(self, request: BootstrapRequest, options: list[list[Design]]) -> _Placed | None:
-        """Places the bootstraps the usual levels apart, or the nearest that fit the ring and leave one to do."""
-        usual = max(_USUAL_LEVELS, *(max(x) for design in chain(*options) for x in design.scaling.needs.values()))
-        counts = range(usual, self._deepest[0] - 1, -1)
+    def _fitted(self, request: BootstrapRequest, options: list[list[Design]]) -> _Placed | None:
+        """Places the bootstraps the requested levels apart, or the nearest that fit the ring and leave one to do."""
+        counts = range(request.levels, self._deepest[0] - 1, -1)
         return next(filter(None, (self._placed(replace(request, levels=count), options) for count in counts)), None)
 
     def _placed(self, request: BootstrapRequest, options: list[list[Design]], *, inside: bool = True) -> _Placed | None:
@@ -155,7 +158,7 @@ class BootstrappedSearch(Search):
             times = [-(-rows // x.assignment.lanes) * x.placement.seconds for x in placed]
             designs.append(placed[times.index(min(times))])
             total += min(times)
-        return _Placed(total, request, bootstrapper.parameters, designs, inside)
+        return _Placed(total, request, bootstrapper.parameters, designs)
 
     def _is_precise(self, placed: _Placed) -> bool:
         if all(self.chooser.serves(placed.parameters, design) for design in placed.designs):

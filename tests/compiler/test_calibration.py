@@ -1,0 +1,59 @@
+"""Calibration of large models, which these tests make small ones count as."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import hemm_torch as hemm
+from hemm_torch.compiler import pipeline
+from hemm_torch.compiler.approximate import error_meter
+from hemm_torch.compiler.calibrate import inputs
+from tests.support import assert_matches, small
+
+
+@pytest.fixture
+def dtypes(monkeypatch):
+    """Makes every model large, and lists the dtype that each calibration runs in."""
+    monkeypatch.setattr(inputs, "_PRODUCTS_IN_DOUBLES", 0)
+    found, find_ranges = [], pipeline.find_ranges
+
+    def noting(*arguments, **options):
+        ranges = find_ranges(*arguments, **options)
+        found.extend(values.dtype for values in ranges.results.values())
+        return ranges
+
+    monkeypatch.setattr(pipeline, "find_ranges", noting)
+    return found
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(4, 2, 8, activation="gelu", batch_first=True), torch.randn(60, 4, 4)
+
+
+def convolutional():
+    return nn.Sequential(nn.Conv2d(1, 2, 3), nn.SiLU(), nn.AvgPool2d(2), nn.Flatten()), torch.randn(60, 1, 6, 6)
+
+
+@pytest.mark.parametrize("build", [encoder, convolutional])
+def test_a_large_model_is_calibrated_in_its_own_precision(dtypes, build):
+    net, data = build()
+    model, client = small(net.eval(), data[:1], calibration=data)
+    assert dtypes == [np.float32]
+    assert_matches(client.decrypt(model(client.encrypt(data[:1]))), net(data[:1]), 0.02)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 0.01), (torch.float32, 1e-5)])
+def test_doubles_are_kept_where_they_matter(dtypes, dtype, tolerance):
+    net, data = nn.Sequential(nn.Linear(4, 4), nn.Tanh()).to(dtype), torch.randn(50, 4, dtype=dtype)
+    hemm.convert(net, data[:1], calibration=data, tolerance=tolerance, security=None)
+    assert dtypes == [np.float64]
+
+
+def test_every_batch_of_the_calibration_meets_the_tolerance(monkeypatch):
+    monkeypatch.setattr(inputs, "_VALUES_AT_ONCE", 64)
+    monkeypatch.setattr(error_meter, "_MOST_ROWS", 1)
+    net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 2)).eval()
+    data = torch.randn(100, 4) * torch.linspace(0.1, 3, 100)[:, None]
+    model = hemm.convert(net, data[:1], calibration=data, security=None, precision=16)
+    assert_matches(model.emulate(data), net(data), 0.0101)
