@@ -31,8 +31,8 @@ def totals(outcomes: list[Outcome]) -> dict[str, float]:
 
 def main() -> None:
     parser = new_parser("random_models", __doc__)
-    parser.add_argument("--models", type=positive, default=2000, metavar="N", help="simulated (default: 2000)")
-    parser.add_argument("--encrypted", type=positive, default=40, metavar="N", help="really encrypted (default: 40)")
+    parser.add_argument("--models", type=positive, default=1000, metavar="N", help="simulated (default: 1000)")
+    parser.add_argument("--encrypted", type=positive, default=20, metavar="N", help="really encrypted (default: 20)")
     parser.add_argument("--first-seed", type=int, default=0, metavar="N", help="default: 0")
     options, runs = parser.parse_args(), {}
     with ProcessPoolExecutor(torch.get_num_threads(), get_context("spawn"), torch.set_num_threads, (1,)) as pool:

@@ -151,7 +151,7 @@ class Matrix:
             return (x @ as_doubles(cells).to(x.dtype).T).numpy()
         values = as_doubles(self.values).to(x.dtype)
         if len(self.values) == self.shape[0] and self.picks:
-            return x.numpy().take(self.columns, axis=1) * values.numpy()
+            return torch.from_numpy(x.numpy().take(self.columns, axis=1)).mul_(values).numpy()
         # A weighted bag of embeddings is the product with a matrix of compressed rows.
         columns, starts = torch.tensor(self.columns), torch.from_numpy(self.starts[:-1])
         return F.embedding_bag(columns, x.T.contiguous(), starts, mode="sum", per_sample_weights=values).T.numpy()

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
+from hemm_torch.compiler.parameters import ckks
 from hemm_torch.model import memory
 
 
@@ -85,16 +86,14 @@ def test_more_precision_takes_a_higher_grade():
     assert_matches(model, net, inputs[:2].double(), bits=19)
 
 
-def test_noise_shares_the_tolerance_unless_a_precision_is_given():
-    torch.manual_seed(0)
-    net = nn.Sequential(*(x for _ in range(4) for x in (nn.Linear(8, 8), nn.Tanh()))).eval()
-    # The outputs are a small difference of large values, which magnifies the noise.
-    net[-2].bias.data.zero_()
-    inputs = torch.randn(200, 8)
-    options = {"calibration": inputs, "security": None, "bootstrap": True, "tolerance": 0.02}
-    shared, strict = (hemm.convert(net, inputs[:1], **options, **own) for own in ({}, {"precision": 16}))
-    assert shared.plan.parameters.modulus_bits < strict.plan.parameters.modulus_bits
-    assert_matches(shared, net, inputs[:32], bits=5)
+def test_noise_shares_the_tolerance_unless_a_precision_is_given(monkeypatch):
+    # The test ring has so little noise that 10 bits would be no demand.
+    monkeypatch.setattr(ckks, "_NOISE_SAFETY", 2**12)
+    net, inputs = nn.Sequential(*(x for _ in range(4) for x in (nn.Linear(8, 8), nn.Tanh()))), torch.randn(200, 8)
+    options = {"calibration": inputs, "security": None, "bootstrap": True}
+    shared, strict = (hemm.convert(net, inputs[:1], **options, **own) for own in ({}, {"precision": 10}))
+    assert shared.plan.parameters.scale_bits < strict.plan.parameters.scale_bits
+    assert_matches(shared, net, inputs[:32], bits=6)
 
 
 def test_a_precision_out_of_reach_names_one_within_it():

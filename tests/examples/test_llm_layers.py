@@ -91,7 +91,7 @@ def test_a_whole_bert_tags_as_pytorch_does_and_logs_its_time_by_kind(tmp_path, c
     printed = capsys.readouterr().out
     assert "label on 3 of 3" in printed
     assert float(re.search(r"error of a logit: (\S+)", printed)[1]) < 0.05
-    (run,) = mlflow.search_runs(experiment_names=["llm_layers"], output_format="list")
+    (run,) = mlflow.search_runs(experiment_names=["llm_layers"], filter_string="run_name = 'ner'", output_format="list")
     kinds = {name.rpartition("/")[2] for name in run.data.metrics if "seconds_by_kind" in name}
     assert kinds >= {"linear", "matmul", "polynomial"}
     assert "soup" not in str(logged) + str(run.data)

@@ -346,3 +346,10 @@ def test_a_file_is_hardly_larger_than_the_weights(kind, dtype):
     net, x = nn.Sequential(layer, nn.SiLU()).to(dtype), torch.randn(99, *shape)
     model = hemm.convert(net, x[:1], calibration=x, batch_sizes=[1, 16])
     assert len(to_bytes(model)) <= 1.2 * sum(x.nbytes for x in net.parameters()) + 10**6
+
+
+def test_skewed_attention_survives_a_file():
+    layer, tokens = nn.MultiheadAttention(16, 4, batch_first=True).eval(), torch.randn(20, 8, 16)
+    model = hemm.convert(lambda x: layer(x, x, x, need_weights=False)[0], tokens[:1], calibration=tokens, security=None)
+    assert b"attention-skewed-scores" in to_bytes(model)
+    assert_matches(served(model, tokens[:1])[0], layer(*[tokens[:1]] * 3)[0], 0.02)

@@ -1,6 +1,7 @@
 """The schema of a kernel that is written on grids: its algorithm, with the variant that the planner chose."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from hemm_torch.core import HemmError
@@ -51,10 +52,10 @@ _PROBLEM = record(
 
 _BLOCKED = {"problem": _PROBLEM, "block": PRODUCT_SHAPE}
 _SHIFTING = {**_BLOCKED, "stride": SIZE, "giant_steps": BOOL}
-_ATTENTION = {"problem": _PROBLEM, "length": SIZE, "features": SIZE}
+ATTENTION = {"problem": _PROBLEM, "length": SIZE, "features": SIZE}
 _VARIANTS = {
-    "attention-scores": record(attention.Scores, **_ATTENTION),
-    "attention-context": record(attention.Context, **_ATTENTION),
+    "attention-scores": record(attention.Scores, **ATTENTION),
+    "attention-context": record(attention.Context, **ATTENTION),
     "bicyclic": record(bicyclic.Bicyclic, **_SHIFTING),
     "bicyclic-log": record(bicyclic_log.BicyclicLog, **_BLOCKED),
     "bicyclic-segmented": record(bicyclic_segmented.BicyclicSegmented, problem=_PROBLEM, padded=PRODUCT_SHAPE),
@@ -64,7 +65,6 @@ _VARIANTS = {
     "smmhe": record(smmhe.Smmhe, **_SHIFTING, height=SIZE),
     "smmhe-masked": record(smmhe.Masked, **_SHIFTING, height=SIZE),
 }
-_BUILT_IN = one_of(_VARIANTS)
 # A user's algorithm is found again in the registry, as the variant of its problem with these settings.
 _REGISTERED = fields(registered=TEXT, problem=_PROBLEM, settings=TEXT)
 
@@ -87,24 +87,6 @@ def _variant(name: str, problem: Product, settings: str) -> ProductAlgorithm:
     return found[0]
 
 
-def _write_algorithm(algorithm: ProductAlgorithm, writer: Writer) -> Any:
-    if any(type(algorithm) is codec.kind for codec in _VARIANTS.values()):
-        return _BUILT_IN.write(algorithm, writer)
-    parts: dict[str, Any] = {
-        "registered": algorithm.name,
-        "problem": algorithm.problem,
-        "settings": _settings(algorithm),
-    }
-    _variant(*parts.values())
-    return _REGISTERED.write(parts, writer)
-
-
-def _read_algorithm(data: Any, reader: Reader) -> Any:
-    if type(data) is dict and "registered" in data:
-        return _variant(*_REGISTERED.read(data, reader).values())
-    return _BUILT_IN.read(data, reader)
-
-
 _TASK = record(
     Task,
     {"layer": None, "coefficients": None},
@@ -115,6 +97,30 @@ _TASK = record(
     sides=row(SIDE, SIDE),
     arriving=_ARRIVING,
 )
-GRID_KERNEL = record(
-    GridKernel, name=TEXT, task=_TASK, algorithm=Codec(_write_algorithm, _read_algorithm), sharing=SIZE, transposed=BOOL
-)
+
+
+def grid_kernel(later_variants: Mapping[str, Codec]) -> Codec:
+    """Returns the codec of a kernel with one of format 1's variants, one of a later format's, or a user's."""
+    variants = _VARIANTS | dict(later_variants)
+    built_in = one_of(variants)
+
+    def write(algorithm: ProductAlgorithm, writer: Writer) -> Any:
+        if any(type(algorithm) is codec.kind for codec in variants.values()):
+            return built_in.write(algorithm, writer)
+        parts: dict[str, Any] = {
+            "registered": algorithm.name,
+            "problem": algorithm.problem,
+            "settings": _settings(algorithm),
+        }
+        _variant(*parts.values())
+        return _REGISTERED.write(parts, writer)
+
+    def read(data: Any, reader: Reader) -> Any:
+        if type(data) is dict and "registered" in data:
+            return _variant(*_REGISTERED.read(data, reader).values())
+        return built_in.read(data, reader)
+
+    return record(GridKernel, name=TEXT, task=_TASK, algorithm=Codec(write, read), sharing=SIZE, transposed=BOOL)
+
+
+GRID_KERNEL = grid_kernel({})

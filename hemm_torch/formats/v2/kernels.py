@@ -24,7 +24,7 @@ from hemm_torch.formats.codec import (
 from hemm_torch.formats.container import require
 from hemm_torch.formats.v1.layouts import FORMAT, POWER_OF_TWO, TILING, WINDOW
 from hemm_torch.formats.v1.parameters import BASIS, FAMILY, RING_DEGREE
-from hemm_torch.formats.v1.variants import GRID_KERNEL, PRODUCT_SHAPE, SIDE
+from hemm_torch.formats.v1.variants import ATTENTION, PRODUCT_SHAPE, SIDE, grid_kernel
 from hemm_torch.formats.v2.weights import LISTED
 from hemm_torch.kernels.matmul.additive.cussen import Cussen
 from hemm_torch.kernels.matmul.additive.schoolbook import Schoolbook
@@ -39,6 +39,7 @@ from hemm_torch.kernels.matmul.blas.shared_a import SharedPart
 from hemm_torch.kernels.matmul.blas.transpose import Transpose, WithWeights
 from hemm_torch.kernels.matmul.blas.weights import SharedSecret
 from hemm_torch.kernels.matmul.grids import GridKernel
+from hemm_torch.kernels.matmul.slots.attention.skewed import SkewedContext, SkewedScores
 from hemm_torch.kernels.matmul.slots.diagonal import Diagonal
 from hemm_torch.kernels.transform import LinearTransform
 from hemm_torch.layouts.diagonals import Diagonals
@@ -72,15 +73,19 @@ TRANSFORM = record(
 ).checked(_check_transform)
 
 
-def _grid_kernel(parts: dict[str, Any]) -> Any:
+def _as_saved(parts: dict[str, Any]) -> Any:
     # The steps follow from the variant's code. Were that to change, no keys or encrypted weights would suit it.
     if sorted(parts["variant"].work.steps) != parts["rotations"]:
         raise HemmError("Its algorithms now rotate otherwise than when it was saved. Convert the model again.")
     return parts["variant"]
 
 
-_GRID = fields(variant=GRID_KERNEL, rotations=many(COUNT, list)).through(
-    lambda kernel: {"variant": kernel, "rotations": sorted(kernel.work.steps)}, _grid_kernel
+_SKEWED = {
+    name: record(kind, **ATTENTION).checked(lambda x: require(x.applies, "its attention cannot be skewed"))
+    for name, kind in (("attention-skewed-scores", SkewedScores), ("attention-skewed-context", SkewedContext))
+}
+_GRID = fields(variant=grid_kernel(_SKEWED), rotations=many(COUNT, list)).through(
+    lambda kernel: {"variant": kernel, "rotations": sorted(kernel.work.steps)}, _as_saved
 )
 _LAYER = {"source": SHARED_TILING, "target": SHARED_TILING}
 _CIRCUIT = {**_LAYER, "weights": LISTED, "vectors": SIZE}

@@ -196,5 +196,7 @@ def test_attention_needs_no_conversions():
     layer, tokens = nn.MultiheadAttention(16, 4, batch_first=True).eval(), torch.randn(20, 8, 16)
     model, client = small(lambda x: layer(x, x, x, need_weights=False)[0], tokens[:1], calibration=tokens)
     products = [step for step in model.plan.steps if step.algorithm == "attention"]
-    assert [step.levels[0] - step.levels[1] for step in products] == [3, 1]
+    # A conversion would take one more level from the operand that is ready last.
+    assert [step.levels[0] - step.levels[1] for step in products] == [1, 1]
+    assert "Repack" not in str(model._compiled.programs[0])
     assert_matches(client.decrypt(model(client.encrypt(tokens[:1]))), layer(*[tokens[:1]] * 3)[0], 0.02)

@@ -75,7 +75,7 @@ class SkewedScores(_Skewed):
             products = keys.dot(queries[:, shift, None].rotated(babies * self.segment), axes=2)
             return products[None].rotated_sum(giants * self.segment)
 
-        sums = Grid.concatenate(list(map(diagonals, shifts)))
+        sums = Grid.concatenate([diagonals(shift) for shift in range(self.gap)])
         sums = sums.folded(self.diagonals * self.segment, self.ranks // self.diagonals)
         return self.unwrapped(sums, shifts).rotated(shifts) if self.gap > 1 else sums
 
@@ -94,5 +94,5 @@ class SkewedContext(_Skewed):
             products = values.dot(weights[shift, None].rotated(giants * self.segment))
             return products.rotated_sum(-babies * self.segment)[:, None]
 
-        sums = Grid.concatenate(list(map(context, shifts)), axis=1)
+        sums = Grid.concatenate([context(shift) for shift in range(self.gap)], axis=1)
         return self.unwrapped(sums, shifts).rotated_sum(shifts) if self.gap > 1 else sums[:, 0]
