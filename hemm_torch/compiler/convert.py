@@ -11,11 +11,15 @@ from hemm_torch.approx.activation import Approximation
 from hemm_torch.compiler.options import DEFAULT_PRECISION, Options
 from hemm_torch.compiler.pipeline import compile_model
 from hemm_torch.core import HemmError, observed
+from hemm_torch.core.machine import release_memory
 from hemm_torch.core.progress import staged_progress
 from hemm_torch.ir.graph import Node, Pointwise
 from hemm_torch.model.module import EncryptedModel
 from hemm_torch.nn.activation import Approximated
 from hemm_torch.nn.registry import copied, swapped_copy, unswapped_copy
+
+# Planning such a model leaves gigabytes behind, which its keys will need.
+_LARGE_PLAN_BYTES = 2**32
 
 
 @observed("convert")
@@ -96,6 +100,8 @@ def convert(
         compiled, series = compile_model(network, original, example, calibration, options)
         if module is not None:
             _adopt_ranges(module, series)
+        if (compiled.plan.peak_bytes or 0) > _LARGE_PLAN_BYTES:
+            release_memory()
         return EncryptedModel(module, compiled)
 
 

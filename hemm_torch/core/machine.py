@@ -1,7 +1,10 @@
 """The memory of the machine that this process runs on."""
 
+import ctypes
+import gc
 import math
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,3 +19,10 @@ def machine_bytes() -> float:
     with suppress(ValueError, OSError):
         limits.append(int(_CONTAINER_LIMIT.read_text()))
     return min(limits)
+
+
+def release_memory() -> None:
+    """Hands freed memory back to the system. The C library would keep it, where the native kernels cannot use it."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
