@@ -150,7 +150,7 @@ class Matrix:
             cells = self.values.reshape(self.shape) if self.is_full else self.dense()
             return (x @ as_doubles(cells).to(x.dtype).T).numpy()
         values = as_doubles(self.values).to(x.dtype)
-        if len(self.values) == self.shape[0] and self.picks:
+        if len(self.values) == self.shape[0] and np.array_equal(self.rows, np.arange(self.shape[0])):
             return torch.from_numpy(x.numpy().take(self.columns, axis=1)).mul_(values).numpy()
         # A weighted bag of embeddings is the product with a matrix of compressed rows.
         columns, starts = torch.tensor(self.columns), torch.from_numpy(self.starts[:-1])

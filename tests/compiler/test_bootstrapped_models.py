@@ -8,6 +8,7 @@ from torch import nn
 
 import hemm_torch as hemm
 from hemm_torch.compiler.parameters import ckks
+from hemm_torch.compiler.schedule import describe
 from hemm_torch.model import memory
 
 
@@ -193,6 +194,14 @@ def test_weights_are_encoded_on_each_call_if_keeping_them_would_not_fit():
     assert sum(step.counts["encodings"] for step in tight.plan.steps) > 0
     assert sum(step.counts["encodings"] for step in roomy.plan.steps) == 0
     assert_matches(tight, net, inputs[:1])
+
+
+@pytest.mark.parametrize(("least_saving", "kept"), [(0.0, True), (0.9, False)])
+def test_a_large_cache_is_kept_only_if_it_saves_time(monkeypatch, least_saving, kept):
+    monkeypatch.setattr(describe, "_LARGE_CACHE_BYTES", 0)
+    monkeypatch.setattr(describe, "_LEAST_SAVING", least_saving)
+    model = converted.__wrapped__(4, bootstrap=True)
+    assert any(step.counts["encodings"] for step in model.plan.steps) != kept
 
 
 def test_a_client_refuses_keys_that_do_not_fit_its_machine(monkeypatch):

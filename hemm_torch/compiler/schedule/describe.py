@@ -20,6 +20,9 @@ from hemm_torch.model.memory import key_memory
 from hemm_torch.model.plan import Plan, Quantization, Schedule, Step
 from hemm_torch.model.spec import InputSpec, PackingSpec, Spec
 
+# A cache of more bytes is kept only if it saves this share of a call's time.
+_LARGE_CACHE_BYTES, _LEAST_SAVING = 2**30, 0.02
+
 
 def write_spec(interface: Interface, chosen: Candidate, sizes: Mapping[Node, Floats], rounded: Sequence[bool]) -> Spec:
     """`sizes` are what some inputs are divided by, and `rounded` says of each input whether it is quantized."""
@@ -41,7 +44,7 @@ def write_spec(interface: Interface, chosen: Candidate, sizes: Mapping[Node, Flo
 
 
 def write_plan(chosen: Candidate, quantization: Quantization | None, memory_bytes: float | None) -> tuple[Plan, float]:
-    """Returns the plan, and the memory for encoded weights, which is less than was asked for if only that fits."""
+    """Returns the plan, and the memory for encoded weights: what was asked for, as far as that fits and pays."""
     first, backend, parameters = chosen.estimates[0], chosen.backend, chosen.backend.parameters
     cache_bytes, peak = first.cache_bytes, None
     if parameters.special:
@@ -53,6 +56,8 @@ def write_plan(chosen: Candidate, quantization: Quantization | None, memory_byte
                 "a smaller batch, lower the precision, or give memory_bytes= for a larger server."
             )
         cache_bytes = cache_bytes if least + min(cache_bytes, encoded) <= memory else int(memory - least)
+        if min(cache_bytes, encoded) > _LARGE_CACHE_BYTES and not _cache_pays(first):
+            cache_bytes = 0
         peak = int(least + min(cache_bytes, encoded))
     # A program in coefficients serves every number of rows, and the plan shows it for each.
     shown = chosen.estimates if isinstance(parameters, CoefficientParameters) else _distinct(chosen)
@@ -65,6 +70,10 @@ def write_plan(chosen: Candidate, quantization: Quantization | None, memory_byte
 
 def programs_of(chosen: Candidate) -> tuple[Program, ...]:
     return tuple(estimate.program for estimate in _distinct(chosen))
+
+
+def _cache_pays(estimate: Estimate) -> bool:
+    return sum(estimate.seconds) < (1 - _LEAST_SAVING) * sum(replace(estimate, cache_bytes=0).seconds)
 
 
 def _distinct(chosen: Candidate) -> list[Estimate]:

@@ -31,6 +31,8 @@ MAX_BLOCK_BYTES = 2**32
 _PROCESS_BYTES = 2**29
 # The allocator rounds each polynomial up, and keeps some that are freed.
 _ALLOCATED = 1.2
+# A program holds about three arrays for each value: its layout, its indices and its bias.
+_BYTES_FOR_A_FEATURE = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +132,7 @@ class Estimate:
         polynomials = key_memory(self.backend, keys) + 2 * plaintext_bytes(parameters, limbs)
         polynomials += bootstrapper.nbytes(self.program) if bootstrapper else 0
         least = _PROCESS_BYTES + sum(x.nbytes for x in tensors.values()) + int(_ALLOCATED * polynomials)
+        least += _BYTES_FOR_A_FEATURE * sum(node.features for node in self.problem.graph.nodes)
         parts = ((x, level - spent) for _, work, level in self.works for spent, x in work.counts.items())
         return least, plaintext_bytes(parameters, sum(x.encodings * parameters.limbs(level) for x, level in parts))
 
