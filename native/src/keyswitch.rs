@@ -3,7 +3,7 @@
 //! A key holds `P·source` for the product P of all special primes. Without some of them it is a key for the rest, whose
 //! source is larger by their product. So the polynomial that is switched is first divided by that, modulo its primes.
 
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -26,37 +26,48 @@ pub struct SwitchKey {
 }
 
 /// Both parts of every digit, modulo one prime. Reading keys bounds a rotation's speed, so small residues are packed.
+///
+/// They lie end to end, since the allocator would add an eighth to each limb of a large ring.
 enum Column {
-    Narrow(Vec<[Vec<i32>; 2]>),
-    Wide(Vec<[Limb; 2]>),
+    Narrow(Vec<i32>),
+    Wide(Vec<f64>),
 }
 
 impl Column {
     fn new(q: Modulus, digits: &[Ciphertext], position: usize) -> Self {
-        let limbs = digits.iter().map(|digit| digit.parts.each_ref().map(|part| part[position].clone()));
+        let limbs = Vec::from_iter(digits.iter().flat_map(|digit| &digit.parts).map(|part| &part[position][..]));
+        let residues = limbs.concat();
         if q.bits() > i32::BITS {
-            return Self::Wide(limbs.collect());
+            return Self::Wide(residues);
         }
-        Self::Narrow(limbs.map(|pair| pair.map(|limb| limb.iter().map(|&x| x as i32).collect())).collect())
+        Self::Narrow(Vec::from_iter(residues.iter().map(|&x| x as i32)))
     }
 
-    fn digit(&self, number: usize) -> [Limb; 2] {
-        let widened = |residues: &Vec<i32>| Limb::from_slice(&Vec::from_iter(residues.iter().map(|&x| f64::from(x))));
+    fn digit(&self, number: usize, digits: usize) -> [Limb; 2] {
+        fn limbs<T: Copy + Into<f64>>(residues: &[T], number: usize, digits: usize) -> [Limb; 2] {
+            let pair = pairs(residues, digits).nth(number).expect("the key has this digit");
+            pair.map(|part| Limb::from_slice(&Vec::from_iter(part.iter().map(|&x| x.into()))))
+        }
         match self {
-            Self::Narrow(digits) => digits[number].each_ref().map(widened),
-            Self::Wide(digits) => digits[number].clone(),
+            Self::Narrow(residues) => limbs(residues, number, digits),
+            Self::Wide(residues) => limbs(residues, number, digits),
         }
     }
 
-    fn add_products(&self, q: Modulus, sums: [&mut [f64]; 2], start: usize, extended: &[Limb]) {
-        fn terms<'a, T>(extended: &'a [Limb], digits: &'a [[impl Deref<Target = [T]>; 2]]) -> Vec<PairTerm<'a, T>> {
-            extended.iter().zip(digits).map(|(x, [b, a])| (&x[..], [&b[..], &a[..]])).collect()
+    fn add_products(&self, q: Modulus, sums: [&mut [f64]; 2], start: usize, extended: &[Limb], digits: usize) {
+        fn terms<'a, T>(extended: &'a [Limb], residues: &'a [T], digits: usize) -> Vec<PairTerm<'a, T>> {
+            extended.iter().map(|x| &x[..]).zip(pairs(residues, digits)).collect()
         }
         match self {
-            Self::Narrow(digits) => limb::add_pair_products(q, sums, start, &terms(extended, digits)),
-            Self::Wide(digits) => limb::add_pair_products(q, sums, start, &terms(extended, digits)),
+            Self::Narrow(residues) => limb::add_pair_products(q, sums, start, &terms(extended, residues, digits)),
+            Self::Wide(residues) => limb::add_pair_products(q, sums, start, &terms(extended, residues, digits)),
         }
     }
+}
+
+/// Splits a column into the two parts of each digit.
+fn pairs<T>(residues: &[T], digits: usize) -> impl Iterator<Item = [&[T]; 2]> {
+    residues.chunks_exact(residues.len() / digits).map(|digit| digit.split_at(digit.len() / 2).into())
 }
 
 impl SwitchKey {
@@ -71,7 +82,8 @@ impl SwitchKey {
     }
 
     pub fn digits(&self) -> impl IndexedParallelIterator<Item = Ciphertext> {
-        let digit = |number| Ciphertext::from_limbs(self.columns.len(), |i| self.columns[i].digit(number));
+        let count = self.seeds.len();
+        let digit = move |number| Ciphertext::from_limbs(self.columns.len(), |i| self.columns[i].digit(number, count));
         self.seeds.par_iter().enumerate().map(move |(number, &seed)| Ciphertext { seed, ..digit(number) })
     }
 
@@ -220,6 +232,6 @@ impl Extended<'_> {
             limb::update(q, sum, [&kept[start..]], move |_, [x]| q.mul(x, special));
         }
         let position = index.checked_sub(self.ring.chain_length).map_or(index, |number| key.limbs + number);
-        key.columns[position].add_products(q, sums, start, &self.digits);
+        key.columns[position].add_products(q, sums, start, &self.digits, key.seeds.len());
     }
 }

@@ -30,7 +30,7 @@ MAX_BLOCK_BYTES = 2**32
 # This is Python with PyTorch.
 _PROCESS_BYTES = 2**29
 # The allocator rounds each polynomial up, and keeps some that are freed.
-_ALLOCATED = 1.2
+_ALLOCATED = 1.15
 # A program holds about three arrays for each value: its layout, its indices and its bias.
 _BYTES_FOR_A_FEATURE = 24
 
