@@ -42,6 +42,8 @@ class Activation:
     """What the input of a singular function is known never to fall below, such as the eps of a norm."""
     copies: int = 1
     """How many features hold each of its inputs, as all of a token hold its variance."""
+    exponential: bool = False
+    """Whether this is the exponential of a softmax."""
     centred: bool = False
     """Whether this is the exponential of a softmax whose scores have their mean taken off first."""
     reach: float | None = None

@@ -42,7 +42,8 @@ def choose_stages(scores: Sequence[Range], log_sums: Sequence[Range], length: in
         if 2 * radius <= math.log(_WIDEST_RATIO):
             levels, reciprocals = _reciprocals((math.exp(-radius), math.exp(radius)), rounds, length, error)
             function = partial(_exponential, TEMPERATURES[rounds], low + radius)
-            options.append((levels, (Activation("Softmax", function, domain=scores[rounds]), *reciprocals)))
+            exponential = Activation("Softmax", function, domain=scores[rounds], exponential=True)
+            options.append((levels, (exponential, *reciprocals)))
             if len(options) == 2:
                 break
     if not options:

@@ -307,8 +307,9 @@ def test_partial_sums_are_covered_with_fresh_noise(backend_name):
     a, b = torch.randn(5, 6), torch.randn(6, 7)
     model, client = small(torch.matmul, (a, b), algorithm="bicyclic", backend=backend_name)
     inputs = client.encrypt(a, b)
-    first, second = (shown_by(client, model(*inputs)) for _ in range(2))
-    repeated = np.abs(first - second) < 0.01
+    # In just two results, the noise of some slot would agree once in a hundred times.
+    first, *_ = results = [shown_by(client, model(*inputs)) for _ in range(3)]
+    repeated = np.ptp(results, axis=0) < 0.01
     assert np.abs(first[repeated][:, None] - (a @ b).numpy().ravel()).min(1).mean() < 0.5
     assert first[~repeated].std() > 5 * (a @ b).abs().max()
 

@@ -57,3 +57,13 @@ def test_every_batch_of_the_calibration_meets_the_tolerance(monkeypatch):
     data = torch.randn(100, 4) * torch.linspace(0.1, 3, 100)[:, None]
     model = hemm.convert(net, data[:1], calibration=data, security=None, precision=16)
     assert_matches(model.emulate(data), net(data), 0.0101)
+
+
+def test_a_bootstrap_leaves_room_for_the_exponentials_of_a_softmax(monkeypatch):
+    problems, choose_plan = [], pipeline.choose_plan
+    monkeypatch.setattr(pipeline, "choose_plan", lambda problem: problems.append(problem) or choose_plan(problem))
+    scores, keep = torch.randn(50, 8), torch.arange(8).expand(50, 8) < torch.randint(1, 9, (50, 1))
+    hemm.convert(hemm.nn.EncSoftmax(), (scores[:1], keep[:1]), calibration=(scores, keep), security=None)
+    graph, ranges = problems[0].graph, problems[0].ranges
+    rooms = [ranges.bootstrap_bound(node) / ranges.allowed[node].magnitude for node in graph.nodes]
+    assert (rooms[:2], rooms[-1]) == ([2, 2], 1)

@@ -17,6 +17,8 @@ _SLACK = 0.05
 _AFFORDABLE = 1.25
 # Each factor of 4 in the range of a root costs a level.
 _NEAR_LEAST = 2
+# A score a little past the calibration's takes its exponential far past it, whether or not a mask has been applied.
+_ROOM_FOR_EXPONENTIALS = 2
 # A tail is judged by this many rows, if they are few among all, and is followed for this many of their mean excesses.
 _TAIL_ROWS, _LEAST_ROWS_FOR_TAILS, _TAIL_EXCESSES = 9, 256, 4
 
@@ -56,6 +58,11 @@ class Ranges:
             f"{node.names[0]}: the input of {activation.name} covers {seen} on the calibration inputs, and no "
             "polynomial follows it across zero. Keep the input on one side, as an added eps does."
         )
+
+    def bootstrap_bound(self, node: Node) -> float:
+        """Returns the magnitude that a bootstrap of `node` provides for."""
+        exponential = any(isinstance(x, Pointwise) and x.activation.exponential for x in (node, *node.sources))
+        return self.allowed[node].magnitude * (_ROOM_FOR_EXPONENTIALS if exponential else 1)
 
     def is_proved(self, node: Node, interval: Interval) -> bool:
         return node in self.proved and interval.covers(self.proved[node])

@@ -38,7 +38,7 @@ class InsideLayer:
     @property
     def usual(self) -> float:
         """The largest magnitude, without the bias, that the plan provides for."""
-        return self.ranges.allowed[self.result].magnitude + float(np.abs(self.bias).max())
+        return self.ranges.bootstrap_bound(self.result) + float(np.abs(self.bias).max())
 
     @cached_property
     def worst(self) -> float:
@@ -46,7 +46,7 @@ class InsideLayer:
         weights = self.layer.weights.magnitudes()
         gain = self.factor(self.layer) * weights.apply(np.ones((1, weights.shape[1]))).max()
         pairs = zip([gain, *map(self.factor, self.sources[1:])], self.sources, strict=True)
-        return BOOTSTRAP_REACH * sum(float(abs(factor)) * self.ranges.allowed[x].magnitude for factor, x in pairs)
+        return BOOTSTRAP_REACH * sum(float(abs(factor)) * self.ranges.bootstrap_bound(x) for factor, x in pairs)
 
 
 def inside_layers(graph: Graph, ranges: Ranges, forced: Collection[Node]) -> dict[Node, InsideLayer]:

@@ -66,6 +66,6 @@ class Guards:
 
     def _of_bootstrap(self, node: Node) -> Guard | None:
         ranges, tiles = self.problem.ranges, self.assignment.layouts[node].tiles
-        most = BOOTSTRAP_REACH * ranges.allowed[node].magnitude
+        most = BOOTSTRAP_REACH * ranges.bootstrap_bound(node)
         needed = self.problem.options.check_ranges and not ranges.is_proved(node, Interval(-most, most))
         return Guard(1, BOOTSTRAP_REACH, tiles, tiles) if needed else None

@@ -81,7 +81,7 @@ class Design:
 
     def bound(self, node: Node) -> float:
         """Returns the largest magnitude that the slots of a node may have."""
-        return self.problem.ranges.allowed[node].magnitude / self.scaling.units[node]
+        return self.problem.ranges.bootstrap_bound(node) / self.scaling.units[node]
 
     def period(self, node: Node) -> int:
         """Returns after how many slots the ciphertexts of a node repeat."""
