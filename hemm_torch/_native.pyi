@@ -83,6 +83,17 @@ class Bootstrapping:
         arms: Sequence[tuple[SwitchKey, Sequence[_Group]]],
     ) -> Ciphertext: ...
 
+_Starts: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int64], _Floats, int, NDArray[np.int64]]
+
+def implicit_diagonals(
+    entries: _Floats,
+    values: NDArray[np.float32] | _Floats,
+    rows: _Starts,
+    columns: _Starts,
+    taps: NDArray[np.int64],
+    least: int,
+    threads: Callable[[], int],
+) -> None: ...
 def evaluate_series(
     values: _Floats, coefficients: Sequence[float], centre: float, radius: float, threads: Callable[[], int]
 ) -> None: ...

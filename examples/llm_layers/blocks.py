@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, BertModel
 
 import hemm_torch as hemm
-from examples.llm_layers.round_trip import round_trip
 from examples.llm_layers.sentences import SENTENCES
 from examples.mnist.inference import Costs
+from examples.round_trip import round_trip
 from examples.tracking import log_results, tracked
 
 BLOCKS = ("attention", "feed-forward", "whole")

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 import hemm_torch as hemm
-from examples.llm_layers.round_trip import round_trip
 from examples.mnist.inference import Costs
+from examples.round_trip import round_trip
 from examples.tracking import log_results, tracked
 
 

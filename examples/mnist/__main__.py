@@ -2,8 +2,8 @@ import sys
 
 import hemm_torch as hemm
 from examples.mnist.demo import run_demo
-from examples.mnist.image_file import UnusableImageError
 from examples.mnist.options import parse_options
+from examples.pictures import UnusableImageError
 
 try:
     run_demo(parse_options())

@@ -7,9 +7,10 @@ from pathlib import Path
 from time import perf_counter
 
 import hemm_torch as hemm
-from examples.mnist.image_file import UnusableImageError, load_digit
+from examples.mnist.image_file import load_digit
 from examples.mnist.inputs import bundled_inputs
 from examples.mnist.options import positive
+from examples.pictures import UnusableImageError
 
 
 def main() -> None:

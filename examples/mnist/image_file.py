@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
+
+from examples.pictures import UnusableImageError, read_picture
 
 Pixels = NDArray[np.float32]
 
@@ -20,10 +22,6 @@ PAPER_GRAIN = 0.25  # marks fainter than this share of the strongest are shading
 SPECK = 0.05  # outlying marks with less than this share of the largest mark's ink are dirt
 
 
-class UnusableImageError(Exception):
-    """The file holds no picture of a digit."""
-
-
 def load_digit(path: Path) -> Tensor:
     """The digit in a PNG or JPEG file, as (1, 1, 28, 28) pixels in [0, 1], light on dark."""
     ink = _find_ink(_read_rgba(path))
@@ -34,16 +32,7 @@ def load_digit(path: Path) -> Tensor:
 
 
 def _read_rgba(path: Path) -> Pixels:
-    try:
-        with Image.open(path, formats=["PNG", "JPEG"]) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversion would clip
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert("RGBA")
-    except UnidentifiedImageError:
-        raise UnusableImageError(f"{path} is not a PNG or JPEG image") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UnusableImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    image = read_picture(path)
     image.thumbnail((WORKING_SIZE, WORKING_SIZE), Image.Resampling.BOX)
     return np.asarray(image, dtype=np.float32) / np.float32(255)
 

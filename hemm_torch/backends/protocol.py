@@ -170,7 +170,7 @@ class Backend(Protocol):
 
 
 class PeriodicBackend(Backend, Protocol):
-    """What a backend with the trait `encodes_periods` adds. Its rotation by `slots` conjugates complex slots."""
+    """What a backend with the trait `encodes_periods` adds. A rotation by `slots` or an odd step conjugates too."""
 
     def encode_periods(self, periods: Periods, scale: float, limbs: int) -> list[Plaintext]:
         """Encodes each row of real or complex slots in the subring of its period, for `multiply_plain` alone."""

@@ -195,5 +195,5 @@ class Simulator(NativeCosts):
         if keys.rotations.get(step, 0) < x.limbs:
             raise HemmError(f"No key rotates by {step} at {x.limbs} primes.")
         self._count(x.limbs, rotations=1)
-        moved = x.values.conj() if step == self.parameters.slots else np.roll(x.values, -step)
+        moved = np.roll(x.values.conj() if step % 2 or step == self.parameters.slots else x.values, -step)
         return self._noisy(moved, x.limbs, noise.key_switching(self.parameters, x.limbs, self.traits))

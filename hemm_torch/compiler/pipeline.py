@@ -16,6 +16,7 @@ from hemm_torch.compiler.approximate.schemes import require_affine, require_exac
 from hemm_torch.compiler.approximate.softmax import expand_softmaxes
 from hemm_torch.compiler.approximate.widening import widen_polynomials
 from hemm_torch.compiler.approximate.widths import quantize
+from hemm_torch.compiler.calibrate.channel_gains import equalize_channels
 from hemm_torch.compiler.calibrate.feature_sizes import equalize_features
 from hemm_torch.compiler.calibrate.inputs import calibration_rows, in_working_precision
 from hemm_torch.compiler.calibrate.ranges import default_margin, find_ranges
@@ -79,6 +80,7 @@ def compile_model(
         warn_of_few_rows(graph, len(inputs[0]))
         graph, inputs, sizes = equalize_features(graph, inputs)
         inputs = in_working_precision(graph, inputs, options.tolerance)
+        graph = _after("equalize channels", equalize_channels(graph, inputs))
         graph = _after("expand softmaxes", expand_softmaxes(graph, inputs, margin, options.tolerance))
     picks_margins = options.margin is None and not options.exact
     ranges = find_ranges(graph, inputs, margin, checked=options.check_ranges, tails=picks_margins)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hemm_torch._native import implicit_diagonals
 from hemm_torch.core.sparse import EMPTY, Floats, Indices, Matrix, check_entries
 
 
@@ -71,18 +72,28 @@ class ImplicitMatrix:
         joined = np.r_[column_sites, np.iinfo(np.int64).max][found] == reached
         return rows, columns, np.stack([np.nonzero(joined)[0], found[joined]])
 
-    @property
+    @cached_property
     def entries(self) -> int:
-        rows, columns, pairs = self.blocks
-        return int((rows != EMPTY).sum(1)[pairs[0]] @ (columns != EMPTY).sum(1)[pairs[1]])
+        rows, columns = (np.bincount(axis.sites[axis.sites != EMPTY]) for axis in (self.rows, self.columns))
+        overlaps = ((rows[max(0, -shift) :], columns[max(0, shift) :]) for shift in self.shifts.tolist())
+        return sum(int(x[: len(y)] @ y[: len(x)]) for x, y in overlaps)
 
     def at(self, rows: Indices, columns: Indices) -> Floats:
         """Returns the elements at these rows and columns, which broadcast against each other."""
-        taps = self._taps.take(self.columns.sites[columns] - (self.rows.sites[rows] + self._least), mode="clip")
-        positions = self.rows.indices[rows] + self.columns.indices[columns] + np.maximum(taps, 0)
-        weights: Floats = self.values.take(torch.from_numpy(positions)).double().numpy()
-        weights *= self.rows.factors[rows] * self.columns.factors[columns] * (taps != EMPTY)
-        return weights
+        shape = np.broadcast_shapes(rows.shape, columns.shape)
+        rows, columns = (np.broadcast_to(x, shape).reshape(-1, 1) for x in (rows, columns))
+        return self.diagonals(rows, columns, (1, 1)).reshape(shape)
+
+    def diagonals(self, rows: Indices, columns: Indices, periods: tuple[int, int]) -> Floats:
+        """Returns the diagonals that start at these `(count, ways)` rows and columns, as `(count, length, ways)`.
+
+        Rows and columns each wrap around within runs of their period, a power of two. The length is the longer period.
+        """
+        entries = np.empty((len(rows), max(periods), rows.shape[1]))
+        written = (*self.rows, periods[0], np.ascontiguousarray(rows))
+        read = (*self.columns, periods[1], np.ascontiguousarray(columns))
+        implicit_diagonals(entries, self._floats, written, read, self._taps, self._least, torch.get_num_threads)
+        return entries
 
     def written_out(self) -> Matrix:
         """Returns the same matrix with its entries listed, in the order of their rows and then their columns."""
@@ -94,12 +105,16 @@ class ImplicitMatrix:
         return Matrix(shape, rows, columns, self.at(rows, columns))
 
     @cached_property
+    def _floats(self) -> Floats:
+        return (self.values if self.values.dtype == torch.float32 else self.values.double()).contiguous().numpy()
+
+    @cached_property
     def _least(self) -> int:
-        return int(self.shifts.min()) - 1
+        return int(self.shifts.min())
 
     @cached_property
     def _taps(self) -> Indices:
-        """The tap of each shift from `_least` on. Both ends are `EMPTY`, and stand for all shifts beyond them."""
-        taps = np.full(self.shifts.max() - self._least + 2, EMPTY)
+        """The tap of each shift from `_least` on, or `EMPTY`."""
+        taps = np.full(self.shifts.max() - self._least + 1, EMPTY)
         taps[self.shifts - self._least] = np.arange(len(self.shifts))
         return taps

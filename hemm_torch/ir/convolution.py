@@ -13,7 +13,7 @@ from torch import Tensor
 from hemm_torch.core import Floats, Indices
 from hemm_torch.core.implicit import Axis, ImplicitMatrix
 from hemm_torch.core.sparse import as_floats
-from hemm_torch.ir.weights import Weights
+from hemm_torch.ir.weights import Composition, Grouped, Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,11 @@ class Convolution(Weights):
     @property
     def shape(self) -> tuple[int, int]:
         return math.prod(self.target), math.prod(self.source)
+
+    @property
+    def window_size(self) -> int:
+        """How many inputs lie under the window of one pixel, over all channels."""
+        return self.source[0] * math.prod(self.weight.shape[2:])
 
     def apply(self, x: Floats) -> Floats:
         images = as_floats(x).reshape(-1, *self.source)
@@ -87,3 +92,12 @@ class Convolution(Weights):
 
     def __str__(self) -> str:
         return f"conv{'_transpose' * self.transposed}{len(self.stride)}d{list(self.weight.shape)}"
+
+
+def convolution_in(weights: Weights) -> Convolution | None:
+    """Returns the convolution that these weights consist of, apart from what was folded into it."""
+    if isinstance(weights, Composition):
+        return next(filter(None, map(convolution_in, weights.parts)), None)
+    if isinstance(weights, Grouped):
+        return convolution_in(weights.weights)
+    return weights if isinstance(weights, Convolution) else None

@@ -31,10 +31,16 @@ class Node:
     """The algorithm that `hemm.matmul` forced on it."""
     unit: float = field(default=1.0, kw_only=True)
     """What the number 1 stands for, once the graph has been quantized."""
+    axes: tuple[tuple[int, int], ...] = field(default=(), kw_only=True)
+    """The size and the stride of each axis as the model last saw it, if that is known. It is a hint for layouts."""
 
     @cached_property
     def features(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def axes_in_order(self) -> tuple[tuple[int, int], ...]:
+        return tuple((size, math.prod(self.shape[axis + 1 :])) for axis, size in enumerate(self.shape))
 
     def evaluate(self, *values: Floats) -> Floats:
         """Computes its `(rows, features)` values from those of its sources."""

@@ -15,7 +15,7 @@ from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.core import Floats, Interval, Parameters, Work
 from hemm_torch.ir.cipher import Checked, Context, Data
-from hemm_torch.ir.stand_ins import counted
+from hemm_torch.ir.stand_ins import Noise, counted
 from hemm_torch.kernels.arithmetic import ElementWise
 from hemm_torch.layouts.tiling import Tiling
 
@@ -23,6 +23,7 @@ from hemm_torch.layouts.tiling import Tiling
 _CIPHERTEXTS_AT_ONCE = 8
 # Noise may carry a value at the very end of the interval past it, which does no harm.
 _NOISE_ROOM = 1e-4
+_NOISE_POINTS, _NOISE_DRAWS = 1025, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,16 @@ class EvaluateSeries(ElementWise, Checked):
     def evaluate(self, values: Sequence[Floats], function: Callable[[Tensor], Tensor] | None = None) -> Floats:
         real = torch.from_numpy(values[0] * self.series.input_unit)
         return ((function or self.series.series)(real) / self.series.output_unit).numpy()
+
+    def noisy(self, noise: Noise, values: Sequence[Floats]) -> Floats:
+        """The noise depends on the input alone, so for many values it is simulated once, on points among them."""
+        x = values[0]
+        if x.size <= 2 * _NOISE_POINTS * _NOISE_DRAWS or not 0 < (width := np.ptp(x)) < np.inf:
+            return super().noisy(noise, values)
+        points = np.linspace(x.min(), x.max(), _NOISE_POINTS)[None]
+        errors = super().noisy(noise, [points.repeat(_NOISE_DRAWS, 0)]) - self.evaluate([points])
+        nearest = ((x - points[0, 0]) * ((_NOISE_POINTS - 1) / width) + 0.5).astype(np.int64)
+        return noise.added(self.evaluate(values), np.sqrt(np.mean(errors**2, 0))[nearest])
 
     @property
     def valid_range(self) -> Interval | None:

@@ -51,6 +51,7 @@ class LinearTransform:
     """Whether diagonals that lie half a span apart share a plaintext, which halves the products and the encodings.
 
     With z = x + i·rotate(x, half) and the diagonals D and E, the real part of (D - i·E)·z is D·x + E·rotate(x, half).
+    A baby step of an odd number of slots conjugates z, and so takes D + i·E.
     """
 
     @staticmethod
@@ -65,13 +66,17 @@ class LinearTransform:
     def with_periods(self) -> list[LinearTransform]:
         """Returns the ways to run this schedule on a `PeriodicBackend`: with real slots, and with complex ones."""
         own, geometry = replace(self, subring=True), Diagonals(self.source, self.target)
-        # A rotation by an odd step would conjugate complex slots.
-        if self.source.lanes == 1 or geometry.span == 1 or len(self.diagonals) < _FEWEST_PAIRED:
+        if not self.can_pair or len(self.diagonals) < _FEWEST_PAIRED:
             return [own]
         return [
             own,
             replace(own, diagonals=distinct(geometry.lower_halves(self.diagonals)), paired=True)._with_best_stride(),
         ]
+
+    @property
+    def can_pair(self) -> bool:
+        """Whether half a span is a rotation, and by an even step."""
+        return self._half > 0 and self._half % 2 == 0
 
     def _with_best_stride(self) -> LinearTransform:
         geometry, giant_cost = Diagonals(self.source, self.target), _GIANT_COST + self.encrypted * _RELINEARIZATION_COST
@@ -111,7 +116,11 @@ class LinearTransform:
 
         def slots(start: int, stop: int) -> Periods:
             values = reader()(start, stop)
-            return Periods(values.conj() / 2 if self.paired else values, source.lanes)
+            if self.paired:
+                is_odd = self._steps.offsets[start:stop, None] % self.stride * source.lanes % 2
+                values.real *= 0.5
+                values.imag *= is_odd - 0.5
+            return Periods(values, source.lanes)
 
         def products(start: int, stop: int, sums: list[list[tuple[Ciphertext, int]]]) -> Ciphertexts:
             diagonals = constants.within(start).get(evaluator, x.level, partial(slots, start, stop))

@@ -68,16 +68,10 @@ class Diagonals:
             return (parts.view(np.complex128) if paired else parts)[..., 0]
 
         if isinstance(matrix, ImplicitMatrix):
-
-            def looked_up(start: int, stop: int) -> NDArray[Any]:
-                run = np.arange(start, stop)[:, None]
-                written = np.arange(period) - shifts[run]
-                rows = output_tiles[run] * target.period + (written & (target.period - 1))
-                first, read = input_tiles[run] * source.period, written + offsets[run]
-                parts = [matrix.at(rows, first + ((read + more) & (source.period - 1))) for more in halves]
-                return joined(np.stack(parts, axis=-1))
-
-            return looked_up
+            read = np.add.outer(offsets - shifts, halves) % source.period + input_tiles[:, None] * source.period
+            written = np.broadcast_to((-shifts % target.period + output_tiles * target.period)[:, None], read.shape)
+            periods = target.period, source.period
+            return lambda start, stop: joined(matrix.diagonals(written[start:stop], read[start:stop], periods))
         entries = matrix.without_zeros()
         exact = self.numbers(entries.rows, entries.columns)
         wanted = self.lower_halves(exact) if paired else exact

@@ -78,6 +78,12 @@ class Tiling:
         places[self.sources[::-1]] = np.arange(self.size)[::-1]
         return places[:EMPTY]
 
+    @property
+    def padded_sources(self) -> Indices:
+        """The feature at each place of one period of every tile, or `EMPTY`."""
+        sources = np.arange(self.features) if self.sources is None else self.sources
+        return np.pad(sources, (0, self.tiles * self.period - self.size), constant_values=EMPTY)
+
     @cached_property
     def fingerprint(self) -> str:
         order = "" if self.sources is None else hashlib.sha256(self.sources.astype("<i8").data).hexdigest()

@@ -1,7 +1,7 @@
-"""Max pooling, which compares the values of each window in pairs until one is left."""
+"""Max pooling, which takes one axis at a time, and compares the values of each window in pairs until one is left."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from hemm_torch.approx.activation import Activation, Degree
-from hemm_torch.core import HemmError, Matrix, UnsupportedError
+from hemm_torch.core import HemmError, UnsupportedError
 from hemm_torch.nn.activation import Ranged
 from hemm_torch.nn.convolution import per_dimension
 from hemm_torch.nn.maximum import comparison, window_maxima
@@ -76,13 +76,15 @@ class EncAdaptiveMaxPool2d(_EncMaxPool, nn.AdaptiveMaxPool2d, twin=nn.AdaptiveMa
 
 def max_pool(input: Any, pools: Sequence[AxisPool], relu: Activation) -> Any:
     axes = axis_matrices(input, pools)
-    members = reduce(Matrix.kron, axes)
     if not all(np.isfinite(axis.values).all() for axis in axes):
         raise HemmError("A window holds only padding, where PyTorch gives -inf. Use less padding or dilation.")
-    # A window that is smaller than the others repeats its last element.
-    starts, sizes = members.starts[:-1], np.diff(members.starts)
-    windows = members.columns[starts[:, None] + np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)]
-    return window_maxima(input.flatten(-len(axes)), windows, relu).unflatten(-1, [axis.shape[0] for axis in axes])
+    for axis, members in enumerate(axes):
+        # A window that is smaller than the others repeats its first element or its last, so that all lie alike.
+        starts, sizes = members.starts[:-1, None], np.diff(members.starts)[:, None]
+        lacking = (sizes.max() - sizes) * (np.arange(len(sizes))[:, None] < sizes.argmax())
+        windows = members.columns[starts + (np.arange(sizes.max()) - lacking).clip(0, sizes - 1)]
+        input = window_maxima(input, windows, relu, axis, len(axes))
+    return input
 
 
 def _sliding(

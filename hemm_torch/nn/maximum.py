@@ -1,7 +1,7 @@
 """Maxima and minima. The larger of a and b is b + relu(a - b), and the largest of many wins a tournament."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,45 +19,38 @@ def comparison(name: str, differences: tuple[float, float] | None = None, degree
     return Activation(name, torch.relu, differences, degree, settles_ties=True)
 
 
-def window_maxima(x: Any, windows: Indices, relu: Activation) -> Any:
-    """The largest element of the last dimension in each row of `windows`, for an encrypted or a plain tensor."""
-    while windows.shape[1] > 1:
-        # An odd one out meets itself, and windows that overlap share their matches.
-        even = np.pad(windows, ((0, 0), (0, windows.shape[1] % 2)), "edge")
-        pairs, matches = np.unique(even.reshape(-1, 2), axis=0, return_inverse=True)
-        places = _packed(pairs[:, 0], x.shape[-1])
-        x, windows = _larger(x, pairs[np.argsort(places)], relu), places[matches].reshape(len(windows), -1)
-    return x[..., torch.from_numpy(windows[:, 0])]
+def window_maxima(x: Any, windows: Indices, relu: Activation, axis: int = 0, dims: int = 1) -> Any:
+    """Returns the largest element in each row of `windows`, for an encrypted or a plain tensor.
 
-
-def _packed(positions: Indices, width: int) -> Indices:
-    """A place below `len(positions)` for each, reached by few distinct shifts.
-
-    Each shift is a diagonal of the map. In order, every winner would have its own; here they fill each other's gaps.
+    The windows run along this `axis` of the last `dims` dimensions. Every round keeps those, so an image stays one.
     """
-    places, size = np.full(len(positions), -1), width + len(positions)
-    free = np.arange(size) < len(positions)
-    while len(waiting := np.flatnonzero(places < 0)):
-        starts, firsts = np.unique(positions[waiting], return_index=True)
-        fits = np.fft.irfft(np.fft.rfft(free) * np.fft.rfft(np.bincount(starts, minlength=size)).conj(), size)
-        targets = (starts + np.rint(fits).argmax()) % size
-        places[waiting[firsts[free[targets]]]] = targets[free[targets]]
-        free[targets] = False
-    return places
 
+    def mapped(matrix: Matrix) -> Any:
+        axes = [matrix if i == axis else Matrix.diagonal(np.ones(size)) for i, size in enumerate(x.shape[-dims:])]
+        weights = Sparse(reduce(Matrix.kron, axes), "pool" if len(windows) > 1 or dims > 1 else "gather")
+        return x.derived(x.contents.transform(weights, dims, [own.shape[0] for own in axes]))
 
-def _larger(x: Any, pairs: Indices, relu: Activation) -> Any:
-    if not isinstance(x, Operand):
-        first, second = x[..., torch.from_numpy(pairs)].unbind(-1)
-        return second + apply(relu, first - second)
-    count, width = len(pairs), x.shape[-1]
-    # As one map, a difference takes half the rotations of two selections.
-    signs = Matrix.from_entries((count, width), np.arange(count).repeat(2), pairs.ravel(), np.tile([1.0, -1.0], count))
-    difference, second = (
-        x.derived(x.contents.transform(Sparse(matrix), 1, (count,)))
-        for matrix in (signs, Matrix.selection(pairs[:, 1], width))
-    )
-    return add(second, activate(difference, relu))
+    def picked(positions: Indices) -> Any:
+        if isinstance(x, Operand) and not np.array_equal(positions, np.arange(x.shape[axis - dims])):
+            return mapped(Matrix.selection(positions, x.shape[axis - dims]))
+        return x.index_select(axis - dims, torch.tensor(positions, device=x.device))
+
+    def differences(pairs: Indices) -> Any:
+        if not isinstance(x, Operand):
+            return picked(pairs[:, 0]) - picked(pairs[:, 1])
+        # As one map, they take half the rotations of two selections.
+        shape, signs = (len(pairs), x.shape[axis - dims]), np.tile([1.0, -1.0], len(pairs))
+        return mapped(Matrix.from_entries(shape, np.arange(len(pairs)).repeat(2), pairs.ravel(), signs))
+
+    odd_ones = []
+    while half := windows.shape[1] // 2:
+        if windows.shape[1] % 2:
+            odd_ones.append(picked(windows[:, -1]))
+        # Windows that overlap share their matches.
+        pairs = np.stack([windows[:, :half], windows[:, half : 2 * half]], -1).reshape(-1, 2)
+        pairs, matches = np.unique(pairs, axis=0, return_inverse=True)
+        x, windows = picked(pairs[:, 1]) + apply(relu, differences(pairs)), matches.reshape(len(windows), -1)
+    return reduce(lambda a, b: a + apply(relu, b - a), [*odd_ones, picked(windows[:, 0])])
 
 
 def _of_two(name: str, input: Any, other: Any) -> Any:

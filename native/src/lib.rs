@@ -40,6 +40,8 @@ pub mod coefficients;
 
 pub mod chebyshev;
 
+pub mod implicit;
+
 pub mod bytes;
 
 pub mod threads;

@@ -1,6 +1,7 @@
 //! The `hemm_torch._native` module. Each method is one threaded call without the GIL.
 
 mod bootstrapping;
+mod implicit;
 mod prime;
 
 use std::sync::OnceLock;
@@ -398,7 +399,7 @@ mod _native {
     use crate::additive::python::{p256, ristretto255};
 
     #[pymodule_export]
-    use super::bootstrapping::Bootstrapping;
+    use super::{bootstrapping::Bootstrapping, implicit::implicit_diagonals};
 
     #[pymodule_export]
     use super::{Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey, evaluate_series, prime::Prime};

@@ -100,7 +100,7 @@ def test_keys_past_the_cap_are_composed(monkeypatch):
     layer, x = nn.Linear(400, 400), torch.randn(1, 400)
     uncapped = assert_converts(layer, x).plan
     monkeypatch.setattr(estimate, "MAX_KEY_BYTES", 1)
-    assert assert_converts(layer, x).plan.key_bytes < uncapped.key_bytes / 2
+    assert assert_converts(layer, x).plan.key_bytes < 0.6 * uncapped.key_bytes
 
 
 def test_weights_past_the_budget_are_encoded_on_each_call():

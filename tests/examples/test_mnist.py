@@ -15,8 +15,9 @@ from PIL import ExifTags, Image, ImageDraw, ImageOps
 import models
 from examples.mnist import client as mnist_client
 from examples.mnist import demo as mnist_demo
-from examples.mnist.image_file import UnusableImageError, load_digit
+from examples.mnist.image_file import load_digit
 from examples.mnist.options import parse_options
+from examples.pictures import UnusableImageError
 from models.digits import agreement, bundled_digits
 from models.train import without
 

@@ -70,7 +70,7 @@ def test_ties_are_exact():
 def test_the_winners_move_along_few_diagonals():
     x = torch.randn(12, 1, 16, 16)
     model = hemm.convert(nn.MaxPool2d(2), x[:1], calibration=x, tolerance=0.1, security=None)
-    assert max(step.counts["plain_multiplications"] for step in model.plan.steps if step.algorithm) <= 8
+    assert max(step.counts["plain_multiplications"] for step in model.plan.steps if step.algorithm) <= 2
 
 
 def pairs(low, high):

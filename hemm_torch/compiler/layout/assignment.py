@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hemm_torch.compiler.layout.groups import LayoutGroup, complete_layouts, fin
 from hemm_torch.compiler.levels.scaling import LevelCost
 from hemm_torch.core import Indices
 from hemm_torch.ir.graph import Graph, Linear, MatMul, Node, PlainInput, Pointwise, Product
+from hemm_torch.kernels.bootstrap.module import layout_for_a_product
 from hemm_torch.kernels.cost import CostModel
 from hemm_torch.kernels.matmul.call import Entry, KernelCall
 from hemm_torch.kernels.matmul.choice import choose_kernel, layer_call
@@ -18,6 +19,7 @@ from hemm_torch.kernels.matmul.grids import GridKernel
 from hemm_torch.kernels.matmul.operands import Shape, Side
 from hemm_torch.kernels.matmul.registry import NotApplicable, registered
 from hemm_torch.kernels.matmul.task import Layer, Task
+from hemm_torch.kernels.transform import LinearTransform, plan_conversion
 from hemm_torch.layouts.tiling import Tiling
 
 # A layer on groups with more entries than this keeps its inner lanes, and is not written out for another layout.
@@ -34,6 +36,19 @@ class Assignment:
     """At first it has only the products whose kernels ask for layouts. `LayoutContext.completed` adds the rest."""
     windows: dict[Node, int] = field(default_factory=dict)
     """For a layer whose input the client lays out in patches, how many windows those have."""
+
+    def layer(self, node: Linear) -> Layer:
+        return Layer(node.weights, node.groups, self.layouts[node.sources[0]], self.layouts[node])
+
+    @cached_property
+    def entry_inside(self) -> Callable[[Linear], LinearTransform | None]:
+        """Returns the conversion that the input of a layer needs, if any, for the layer to run inside a bootstrap."""
+
+        def conversion(node: Linear) -> LinearTransform | None:
+            wanted = layout_for_a_product(layer := self.layer(node))
+            return None if wanted is layer.source else plan_conversion(layer.source, wanted)
+
+        return cache(conversion)
 
     @property
     def level_costs(self) -> tuple[tuple[Node, LevelCost], ...]:

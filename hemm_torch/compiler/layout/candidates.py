@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from hemm_torch.compiler.layout.assignment import Assigner, Assignment, LayoutContext, TooSlow
+from hemm_torch.compiler.layout.images import find_images, image_layouts
 from hemm_torch.core import Indices
 from hemm_torch.ir.graph import Linear, MatMul, Node, PlainInput
 from hemm_torch.kernels.matmul.grids import ProductAlgorithm
@@ -18,12 +19,16 @@ from hemm_torch.layouts.tiling import power_of_two_above
 # Kernels gain from lanes that are filled, so only the most lanes that work are compared.
 _LANES_COMPARED = 3
 _LARGEST_UNROLLED = 2**22
+# A ciphertext for each feature is no use to a few rows once a value takes more slots than this.
+_MOST_IDLE_SLOTS = 2**27
+# In order, each pixel after a stride has diagonals of its own, which takes long even to find out.
+_LARGE_IMAGE = 2**14
 
 
 class LayoutCandidates:
     def __init__(self, context: LayoutContext) -> None:
         self.context, self._graph, self._groups, self._forced = context, context.graph, context.groups, context.forced
-        kernel_names = registered(ProductAlgorithm)
+        self._images, kernel_names = find_images(self._graph, self._groups), registered(ProductAlgorithm)
         self._products = [x for x in self._graph.nodes if isinstance(x, MatMul) or self._forced.get(x) in kernel_names]
         # Any other layer would need conversions that cost more than a kernel can save.
         layers = (x for x in self._graph.outputs if isinstance(x, Linear) and x not in self._forced)
@@ -42,11 +47,11 @@ class LayoutCandidates:
         # Fewer lanes than leave room for the widest value only repeat it, at the same cost.
         widest = max(node.features for node in self._groups)
         fewest = max(1, self.context.slots // power_of_two_above(widest))
-        for count in sorted({*lanes, fewest, self.context.slots}):
+        is_affordable = self._forced or widest * self.context.slots <= _MOST_IDLE_SLOTS
+        for count in sorted({*lanes, fewest, self.context.slots if is_affordable else fewest}):
             assignment = Assigner(self.context, count, []).finished()
             # Patches in lanes that no row asks for would multiply the upload, to save a rotation or two.
-            patched = self._with_patches(assignment) if count <= most else []
-            yield from [assignment] * (count >= fewest or short_periods) + patched
+            yield from self._variants(assignment, whole=count >= fewest or short_periods, patched=count <= most)
         if self._optional:
             yield from self._with_kernels(lanes, self._optional)
 
@@ -63,7 +68,7 @@ class LayoutCandidates:
                 refusal = error
                 continue
             for assignment in found.values():
-                yield from [assignment, *self._with_patches(assignment)]
+                yield from self._variants(assignment)
             if (compared := compared + 1) == _LANES_COMPARED:
                 break
         if not compared and refusal:
@@ -109,6 +114,18 @@ class LayoutCandidates:
             except NotApplicable as error:
                 raise error.at(node.names[0]) from None
         return assigner.finished()
+
+    def _variants(self, assignment: Assignment, *, whole: bool = True, patched: bool = True) -> list[Assignment]:
+        """Returns the assignment itself and with its images on grids, if `whole`; and with its inputs in patches."""
+        usual, taken = assignment.layouts, {self._groups[x] for node in assignment.calls for x in (node, *node.sources)}
+        images = {x: own for x, own in self._images.items() if x not in taken and usual[x.members[0]].inner == 1}
+        grids = image_layouts(images, self.context.slots, assignment.lanes) if len(images) > 1 else []
+        on_grids = [usual | {node: own for group, own in grid.items() for node in group.members} for grid in grids]
+        others = [replace(assignment, layouts=layouts) for layouts in on_grids if layouts != usual]
+        has_strides = len({image.gaps for image in images.values()}) > 1
+        if others and has_strides and max(group.features for group in images) >= _LARGE_IMAGE:
+            return others
+        return [assignment] * whole + (self._with_patches(assignment) if patched else []) + others * whole
 
     def _with_patches(self, assignment: Assignment) -> list[Assignment]:
         layouts, windows = dict(assignment.layouts), {}

@@ -8,6 +8,7 @@ import numpy as np
 
 from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.core import Floats
+from hemm_torch.ir.convolution import convolution_in
 from hemm_torch.ir.graph import Graph, Linear, Node, Sum
 from hemm_torch.kernels.bootstrap.method import BOOTSTRAP_REACH
 
@@ -53,7 +54,10 @@ def inside_layers(graph: Graph, ranges: Ranges, forced: Collection[Node]) -> dic
     """Returns the candidates by their result. A layer whose algorithm is `forced` keeps that."""
 
     def suits(node: Node) -> bool:
-        return isinstance(node, Linear) and node.weights.is_layer and node.weights.is_dense and node not in forced
+        if not isinstance(node, Linear) or node in forced:
+            return False
+        own = convolution_in(node.weights)
+        return own.groups == 1 if own else node.weights.is_layer and node.weights.is_dense
 
     found = {}
     for node in (node for node in graph.nodes if node not in graph.outputs):

@@ -38,6 +38,7 @@ class CkksChooser(ParameterChooser):
         self.demand = f"precision={problem.options.precision}"
         self._found: dict[Hashable, Parameters | None] = {}
         self._excesses: dict[Hashable, float] = {}
+        self._exact: list[Floats] = []
 
     def estimate(self, ring: int, scalings: Sequence[Scaling]) -> Parameters | None:
         return self._search(ring, scalings, [])
@@ -68,7 +69,9 @@ class CkksChooser(ParameterChooser):
         if (key := (parameters, design.placement)) not in self._excesses:
             program, options = design.scheduled(parameters).program, self._options
             noise = Noise(parameters, self._backend.traits, np.random.default_rng(0), options.encrypt_weights)
-            noisy, exact = (emulate(program, self._sample, own) for own in (noise, None))
+            # Without noise, all designs compute the same.
+            noisy, exact = emulate(program, self._sample, noise), self._exact or emulate(program, self._sample)
+            self._exact = exact
             with np.errstate(invalid="ignore"):
                 errors = np.divide([abs(x - y).max() for x, y in zip(noisy, exact, strict=True)], self._problem.largest)
             self._excesses[key] = float(np.max(errors) / self._allowed_noise(parameters))

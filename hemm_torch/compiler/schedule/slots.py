@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, cast
 
@@ -28,6 +28,7 @@ from hemm_torch.kernels.bootstrap.registry import bootstrapper_for
 from hemm_torch.kernels.masking import emit_masked
 from hemm_torch.kernels.matmul.task import Layer
 from hemm_torch.kernels.polynomial import EvaluateSeries
+from hemm_torch.kernels.transform import Repack
 
 
 class Scheduled(NamedTuple):
@@ -89,15 +90,15 @@ class Design:
 
     def layer_inside(self, own: InsideLayer) -> Layer:
         """Returns the layer with the weights that lead from the unit of its input to that of the result."""
-        (source,), units, layouts = own.layer.sources, self.scaling.units, self.assignment.layouts
-        weights = own.layer.weights.scaled(own.factor(own.layer) * units[source] / units[own.result])
-        return Layer(weights, own.layer.groups, layouts[source], layouts[own.result])
+        layer, entry = self.assignment.layer(own.layer), self.assignment.entry_inside(own.layer)
+        factor = own.factor(own.layer) * self.scaling.units[own.sources[0]] / self.scaling.units[own.result]
+        return replace(layer, weights=layer.weights.scaled(factor), source=entry.target if entry else layer.source)
 
     def entry_levels(self, own: InsideLayer, bootstrapper: NativeBootstrapper) -> tuple[int, ...]:
         """Returns the level that each source of a layer inside a bootstrap must have."""
         source, *others = own.sources
         bound = self._bound_inside(own, bootstrapper)
-        levels = [bootstrapper.entry_level(self.bound(source))]
+        levels = [bootstrapper.entry_level(self.bound(source)) + bool(self.assignment.entry_inside(own.layer))]
         levels += [bootstrapper.entry_level(bound, self._factor_inside(own, x)) for x in others]
         return tuple(map(max, levels, map(self.guards.least_entry_level, own.sources)))
 
@@ -166,6 +167,10 @@ class Design:
                 (self.bound(source), bound),
             )
             if not number:
+                if entry := self.assignment.entry_inside(own.layer):
+                    level = bootstrapper.entry_level(bounds[0])
+                    x = emit_lowered(builder, x, level + 1)
+                    x = builder.emit(Repack, [x], builder.slots(entry.target, level, x.type.unit), entry)
                 y = bootstrapper.emit_product(builder, x, self.layer_inside(own), unit, bounds)
             else:
                 y = bootstrapper.emit_sum(builder, y, x, self._factor_inside(own, source), bounds)

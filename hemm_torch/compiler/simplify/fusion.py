@@ -49,8 +49,8 @@ def _fuse_sum(node: Sum, uses: dict[Node, int]) -> Node:
             terms[source] += factor
     only = node.sources[0]
     if len(node.sources) == 1 and isinstance(only, Linear) and uses[only] == 1:
-        factor, names = node.factors[0], _names(only, node)
-        return replace(only, weights=only.weights.scaled(factor), bias=factor * only.bias + bias, names=names)
+        weights, bias = only.weights.scaled(node.factors[0]), node.factors[0] * only.bias + bias
+        return replace(only, weights=weights, bias=bias, names=_names(only, node), axes=node.axes or only.axes)
     return replace(node, sources=tuple(terms), factors=tuple(terms.values()), bias=bias)
 
 
@@ -71,6 +71,7 @@ def _fuse_linear(node: Linear, uses: dict[Node, int]) -> Linear:
             bias=node.evaluate(source.bias[None])[0],
             names=_names(source, node) if is_layer else _names(node, source),
             algorithm=node.algorithm or source.algorithm,
+            axes=node.axes,
         )
 
 
@@ -109,4 +110,7 @@ def _should_merge(outer: Linear, inner: Linear, uses: dict[Node, int]) -> bool:
         # A sum and its broadcast make a dense block for each group.
         is_narrow = inner.weights.entries <= SMALL_GROUP * inner.weights.shape[0]
         return outer.weights.is_layer or outer.features <= inner.features or is_narrow
+    # Across a narrow value, as in squeeze-and-excitation, two thin maps would become one large one.
+    if SMALL_GROUP * inner.features < min(inner.sources[0].features, outer.features):
+        return False
     return not outer.weights.is_layer and (uses[inner] == 1 or uses[inner] * outer.features <= inner.features)

@@ -108,7 +108,7 @@ class NodeStore(Store):
             return run()
         recorder.name = recorder.place(call.function)
         try:
-            return run()
+            result = run()
         except UnsupportedError as error:
             recorder.note(error, call)
             return recorder.stand_in(call)
@@ -116,6 +116,18 @@ class NodeStore(Store):
             raise type(error)(f"{recorder.name}: {error}") from error
         finally:
             recorder.name = None
+        if isinstance(result, Operand) and isinstance(store := result.contents.store, NodeStore):
+            store.note_axes(result.contents.index)
+        return result
+
+    def note_axes(self, index: torch.Tensor) -> None:
+        """Records the axes of a view that has the rows first and each feature once, unless their number changes."""
+        if index.ndim > 2 and len(self.node.axes) in (0, index.ndim - 1) and index[0].numel() == self.features:
+            neighbours = torch.eye(index.ndim, dtype=torch.int64)[1:] % torch.tensor(index.shape)
+            axes = tuple(zip(index.shape[1:], index[neighbours.unbind(1)].tolist(), strict=True))
+            long = sorted((stride, size) for size, stride in axes if size > 1)
+            if [1, *(stride * size for stride, size in long)] == [*(stride for stride, _ in long), self.features]:
+                self.node.axes = axes
 
     def fresh_rows(self, number: int) -> Rows:
         raise RowsMix("it mixes the rows of the batch")

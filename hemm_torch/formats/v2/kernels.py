@@ -53,8 +53,7 @@ def _check_transform(transform: LinearTransform) -> None:
     require((source.slots, source.lanes) == (target.slots, target.lanes), "its tilings do not suit each other")
     require((np.diff(diagonals) > 0).all(), "its diagonals are out of order")
     if transform.paired:
-        geometry = Diagonals(source, target)
-        pairs = source.lanes > 1 and geometry.span > 1 and np.array_equal(geometry.lower_halves(diagonals), diagonals)
+        pairs = transform.can_pair and np.array_equal(Diagonals(source, target).lower_halves(diagonals), diagonals)
         require(pairs and not transform.encrypted, "its diagonals cannot be paired")
     require(np.array_equal(np.unique(tiles), range(target.tiles)), "a ciphertext of its result has no diagonal")
 

@@ -20,11 +20,12 @@ from hemm_torch.backends.protocol import Backend, BootstrappingBackend, module_r
 from hemm_torch.core import EMPTY, BootstrapParameters, Counts, Floats, Indices, Parameters, Work, noise
 from hemm_torch.core.implicit import ImplicitMatrix
 from hemm_torch.ir.cipher import Context, Encoding
+from hemm_torch.ir.convolution import convolution_in
 from hemm_torch.ir.graph import maps_features
 from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.ir.weights import Weights, apply_to_groups
 from hemm_torch.kernels.bootstrap.method import BootstrapStep
-from hemm_torch.kernels.matmul.layer import placed_weights
+from hemm_torch.kernels.matmul.layer import pixel_lanes, placed_weights
 from hemm_torch.kernels.matmul.task import Layer
 from hemm_torch.layouts.tiling import Tiling
 
@@ -65,6 +66,14 @@ class PlacedLayer(NamedTuple):
         """Returns the whole-number weights from `reads` to these places of a tile, as `(places, reads)`."""
         rows = tile * self.target.period + places % self.target.period
         return np.rint(multiplier * self.matrix.at(rows[:, None], self.reads))
+
+
+def layout_for_a_product(layer: Layer) -> Tiling:
+    """Returns the layout that a layer needs of its input: patches for a convolution with few pixels, else its own."""
+    own = convolution_in(layer.weights)
+    has_few_pixels = own and math.prod(own.target[1:]) <= own.target[0]
+    lanes = pixel_lanes(layer, math.inf) if has_few_pixels else None
+    return lanes.patches(layer.source) if lanes and not lanes.reading(layer.source) else layer.source
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +154,8 @@ class ModuleProduct(BootstrapStep):
 
     def noisy(self, noise: Noise, values: Sequence[Floats]) -> Floats:
         norms = np.linalg.norm(values[0][:, self.groups], axis=2).repeat(self.weights.shape[0], axis=1)
-        return noise.added(self.evaluate(values), norms / math.sqrt(12) / self.multiplier)
+        share_read = self.weights.entries / math.prod(self.weights.shape)
+        return noise.added(self.evaluate(values), norms * math.sqrt(share_read / 12) / self.multiplier)
 
     def work(self, backend: Backend, rows: int) -> Work:
         parameters: Any = backend.parameters

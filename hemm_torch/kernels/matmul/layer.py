@@ -1,15 +1,18 @@
 """What the kernels share that apply a layer's weights between any two tilings."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hemm_torch.ir.convolution import convolution_in
 from hemm_torch.ir.weights import Sparse
 from hemm_torch.kernels.matmul.algorithm import ON_ONE_SLOT, Algorithm, Kernel, MatrixProduct
 from hemm_torch.kernels.matmul.task import Layer, Task
 from hemm_torch.layouts.conversion import Places, in_inner_lanes
 from hemm_torch.layouts.diagonals import PlacedMatrix
 from hemm_torch.layouts.patches import patch_places
+from hemm_torch.layouts.pixel_lanes import PixelLanes
 from hemm_torch.layouts.tiling import Tiling
 
 # A larger layer keeps its zeros, as writing it out would take gigabytes.
@@ -47,10 +50,12 @@ def placed_weights(
 ) -> tuple[PlacedMatrix, Tiling, Tiling]:
     """Returns the layer as a map from places to places, and the two tilings that those places belong to.
 
-    If `in_lanes` allows it and each group keeps to an inner lane, these are tilings in which every group is a row of
-    its own. Entries that are zero are left out where that may empty a diagonal, unless it `keeps_zeros`.
+    If `in_lanes` allows it and each group or pixel keeps to an inner lane, these are tilings in which every one is a
+    row of its own. Entries that are zero are left out where that may empty a diagonal, unless it `keeps_zeros`.
     """
     weights, source, target = layer.weights, layer.source, layer.target
+    if in_lanes and (lanes := pixel_lanes(layer, source.size)) and (placed := lanes.reading(source)):
+        return placed
     if not (in_lanes and (places := in_inner_lanes(weights.shape[0], layer.groups, source, target))):
         weights = weights.over_groups(layer.groups, source.features)
         places = Places(source.places, target.sources, source, target)
@@ -63,3 +68,12 @@ def placed_weights(
         listed = places.of(weights.matrix)
         return listed if keeps_zeros else listed.without_zeros(), places.source, places.target
     return matrix, places.source, places.target
+
+
+def pixel_lanes(layer: Layer, most_places: float) -> PixelLanes | None:
+    """Returns a convolution as a dense product, if it has that form and its windows take at most that many places."""
+    own = convolution_in(layer.weights)
+    if own is None or layer.windows or own.groups > 1 or math.prod(own.target[1:]) * own.window_size > most_places:
+        return None
+    matrix = layer.weights.over_groups(layer.groups, layer.source.features).implicit
+    return PixelLanes.of(matrix, layer.target) if matrix else None

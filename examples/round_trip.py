@@ -12,7 +12,7 @@ from examples.mnist.inference import Costs
 
 def round_trip(model: hemm.EncryptedModel, client: hemm.Client, inputs: Sequence[Tensor], costs: Costs) -> Tensor:
     with costs.timing("encrypt"):
-        request = client.encrypt(*inputs)
+        request = client.encrypt(*inputs) if len(inputs) > 1 else (client.encrypt(*inputs),)
     with costs.timing("server"), _time_remaining(model.plan.steps) as advance:
         response = model(*request, progress=advance)
     with costs.timing("decrypt"):

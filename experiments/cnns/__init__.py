@@ -1,0 +1,1 @@
+"""Real CNNs, converted with no option but their calibration."""
