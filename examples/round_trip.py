@@ -12,7 +12,8 @@ from examples.mnist.inference import Costs
 
 def round_trip(model: hemm.EncryptedModel, client: hemm.Client, inputs: Sequence[Tensor], costs: Costs) -> Tensor:
     with costs.timing("encrypt"):
-        request = client.encrypt(*inputs) if len(inputs) > 1 else (client.encrypt(*inputs),)
+        encrypted = client.encrypt(*inputs)
+    request = encrypted if isinstance(encrypted, tuple) else (encrypted,)
     with costs.timing("server"), _time_remaining(model.plan.steps) as advance:
         response = model(*request, progress=advance)
     with costs.timing("decrypt"):

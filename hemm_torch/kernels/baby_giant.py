@@ -58,7 +58,7 @@ class BabyGiantSteps:
         """Returns the work of `run` with these products. The giant steps run a level lower if those are `rescaled`."""
         (inputs, babies), (outputs, giants) = self.rotations
         moved, unmoved = len(distinct(outputs)), self.sums - len(giants)
-        work = Work(depth=1, held=len(babies) + len(giants))
+        work = Work(depth=1, held=len(babies) + int(np.bincount(outputs).max(initial=0)))
         work.add(0, products + Counts(len(babies), decompositions=len(distinct(inputs)), divisions=len(babies)))
         work.add(0, Counts(), distinct(babies).tolist())
         additions = moved + unmoved - int(self.outputs[-1] + 1)
@@ -69,7 +69,8 @@ class BabyGiantSteps:
     def run(self, evaluator: Evaluator, x: Ciphertexts, products: Products, at_once: int) -> Ciphertexts:
         """Returns the outputs, at the level at which `products` leaves its sums. It takes about `at_once` diagonals."""
         rotated = evaluator.rotator(x.level).rotate(list(zip(x.items, self._babies(len(x.items)), strict=True)))
-        giant_terms: list[list[tuple[Ciphertext, int]]] = [[] for _ in range(self.outputs[-1] + 1)]
+        giant_terms: defaultdict[int, list[tuple[Ciphertext, int]]] = defaultdict(list)
+        results: list[Ciphertext] = []
         start, batch, last = 0, {}, next(reversed(self._groups))
         for key, terms in self._groups.items():
             batch[key], stop = [(rotated[tile][step], i - start) for i, tile, step in terms], terms[-1][0] + 1
@@ -77,8 +78,11 @@ class BabyGiantSteps:
                 sums = products(start, stop, list(batch.values()))
                 for (tile, step), total in zip(batch, sums.items, strict=True):
                     giant_terms[tile].append((total, step))
+                # Outputs that have all their sums are finished now, so that those do not pile up.
+                complete = [giant_terms.pop(tile) for tile in range(len(results), key[0] + (key == last))]
+                results += evaluator.rotator(sums.level).rotate_sum(complete) if complete else []
                 start, batch = stop, {}
-        return Ciphertexts(evaluator.rotator(sums.level).rotate_sum(giant_terms), sums.level)
+        return Ciphertexts(results, sums.level)
 
     def double_hoisted_work(self) -> Work:
         """Returns the work of `run_double_hoisted`, in which a giant step divides only one part of two."""

@@ -21,7 +21,7 @@ from hemm_torch.model.plan import Plan, Quantization, Schedule, Step
 from hemm_torch.model.spec import InputSpec, PackingSpec, Spec
 
 # A cache of more bytes is kept only if it saves this share of a call's time.
-_LARGE_CACHE_BYTES, _LEAST_SAVING = 2**30, 0.02
+_LARGE_CACHE_BYTES, _LEAST_SAVING = 2**30, 0.05
 
 
 def write_spec(interface: Interface, chosen: Candidate, sizes: Mapping[Node, Floats], rounded: Sequence[bool]) -> Spec:
