@@ -1,5 +1,6 @@
 """A Chebyshev series on ciphertexts, at the least depth, by Paterson and Stockmeyer's method."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,8 +20,8 @@ from hemm_torch.ir.stand_ins import Noise, counted
 from hemm_torch.kernels.arithmetic import ElementWise
 from hemm_torch.layouts.tiling import Tiling
 
-# Each ciphertext in flight keeps about twice the root of the degree in powers.
-_CIPHERTEXTS_AT_ONCE = 8
+# Each ciphertext in flight keeps about twice the root of the degree in powers. Only small ones gain from a batch.
+_CIPHERTEXTS_AT_ONCE, _SLOTS_AT_ONCE = 8, 2**16
 # Noise may carry a value at the very end of the interval past it, which does no harm.
 _NOISE_ROOM = 1e-4
 _NOISE_POINTS, _NOISE_DRAWS = 1025, 32
@@ -97,7 +98,9 @@ class EvaluateSeries(ElementWise, Checked):
         return y
 
     def work(self, backend: Backend, rows: int) -> Work:
-        return self.with_check(super().work(backend, rows))
+        work, tiles = super().work(backend, rows), self.result.type.tiling.tiles
+        work.held = min(tiles, _at_once(backend.parameters)) * 2 * math.isqrt(self.series.series.degree)
+        return self.with_check(work)
 
     def work_for_one(self, parameters: Parameters) -> Work:
         return self.series.work
@@ -135,12 +138,16 @@ def evaluate_series(
 ) -> Ciphertexts:
     """Computes `Σ coefficients[k] · T_k(x)` at `level`. It adds the last `T_k` of a power of two to any `giants`."""
     degree, results = len(coefficients) - 1, []
-    for part in x.split(_CIPHERTEXTS_AT_ONCE):
+    for part in x.split(_at_once(evaluator.parameters)):
         powers = _Powers(evaluator, part, degree)
         results.append(powers.evaluate(coefficients, level))
         if giants is not None:
             giants.append(powers.power(1 << degree.bit_length() - 1))
     return Ciphertexts.join(results)
+
+
+def _at_once(parameters: Parameters) -> int:
+    return max(1, min(_CIPHERTEXTS_AT_ONCE, _SLOTS_AT_ONCE // parameters.slots))
 
 
 def doubled_angle(evaluator: Evaluator, x: Ciphertexts) -> Ciphertexts:
