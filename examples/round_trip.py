@@ -2,24 +2,29 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from torch import Tensor
+from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 import hemm_torch as hemm
 from examples.mnist.inference import Costs
 
 
-def round_trip(model: hemm.EncryptedModel, client: hemm.Client, inputs: Sequence[Tensor], costs: Costs) -> Tensor:
+def round_trip(model: hemm.EncryptedModel, client: hemm.Client, inputs: Any, costs: Costs) -> Any:
+    """Takes inputs in the structure of the model's example, and returns the decrypted result."""
     with costs.timing("encrypt"):
-        encrypted = client.encrypt(*inputs)
-    request = encrypted if isinstance(encrypted, tuple) else (encrypted,)
+        request = client.encrypt(inputs)
     with costs.timing("server"), _time_remaining(model.plan.steps) as advance:
-        response = model(*request, progress=advance)
+        response = model(request, progress=advance)
     with costs.timing("decrypt"):
-        result: Tensor = client.decrypt(response)
-    costs.nbytes.update(request=sum(x.nbytes for x in request), response=response.nbytes)
+        result = client.decrypt(response)
+    costs.nbytes.update(request=_nbytes(request), response=_nbytes(response))
     return result
+
+
+def _nbytes(structure: Any) -> int:
+    return sum(x.nbytes for x in tree_leaves(structure) if isinstance(x, hemm.EncryptedTensor))
 
 
 @contextmanager

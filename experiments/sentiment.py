@@ -24,7 +24,7 @@ def main() -> None:
     errors, agreeing = [], 0
     for sentence in tqdm(sentences, unit="sentence", leave=False):
         try:
-            logits, expected = model.emulate(*sentiment.embedded([sentence])), sentiment.logits(sentence)
+            logits, expected = model.emulate(**sentiment.tokenized([sentence]))["logits"], sentiment.logits(sentence)
         except hemm.HemmError as error:  # it left a calibrated range, and counts as a miss
             tqdm.write(f"{sentence!r}: {error}")
             continue

@@ -43,7 +43,9 @@ def assert_matches(actual, expected, tolerance=2**-10):
     """Equal in structure, shape and dtype, and in value within `tolerance` of the largest."""
     assert type(actual) is type(expected)
     for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-        torch.testing.assert_close(got, wanted.detach(), rtol=0, atol=tolerance * (wanted.abs().max().item() or 1))
+        torch.testing.assert_close(
+            got, wanted.detach(), rtol=0, atol=tolerance * (wanted.double().abs().max().item() or 1)
+        )
 
 
 def assert_converts(net, *inputs, tolerance=2**-10, **options):

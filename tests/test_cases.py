@@ -10,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import hemm_torch as hemm
@@ -132,13 +131,13 @@ def test_all_unsupported_operators_in_one_error():
     class Net(nn.Module):
         def __init__(self):
             super().__init__()
-            self.features = nn.Sequential(nn.Conv1d(1, 2, 3), nn.Softshrink())
+            self.features = nn.Sequential(nn.Conv1d(1, 2, 3), nn.MaxPool1d(2, return_indices=True))
 
         def forward(self, x):
-            values, _ = self.features(x).flatten(1).sort()
-            return F.softmin(values, dim=1)
+            values, _ = self.features(x)[0].flatten(1).cummax(1)
+            return values.floor()
 
-    places = r"(?s)features\.1 \(Softshrink\).*softshrink.*sort \(Net\), from test_cases.py:\d+.*softmin"
+    places = r"(?s)features\.1 \(EncMaxPool1d\).*positions.*cummax \(Net\), from test_cases.py:\d+.*floor"
     with pytest.raises(hemm.HemmError, match=places):
         hemm.convert(Net(), torch.randn(1, 1, 10))
 

@@ -1,4 +1,4 @@
-"""A whole pretrained encoder on encrypted text. The client only tokenizes, embeds and encrypts."""
+"""A whole pretrained encoder on encrypted text. The client needs only the spec and the tokenizer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AutoTokenizer
 
 import hemm_torch as hemm
@@ -15,27 +15,14 @@ from examples.round_trip import round_trip
 from examples.tracking import log_results, tracked
 
 
-class Layers(nn.Module):
-    """The server's part: every encoder layer, and the head."""
-
-    def __init__(self, layers: nn.ModuleList, head: nn.Module) -> None:
-        super().__init__()
-        self.layers, self.head = layers, head
-
-    def forward(self, tokens: Tensor, is_token: Tensor) -> Any:
-        for layer in self.layers:
-            tokens = layer(tokens, is_token[:, None, None])
-        return self.head(tokens)
-
-
 class Encoder(ABC):
-    """A Hugging Face model, split between the client and the server. It takes texts of up to `length` tokens."""
+    """A Hugging Face model with its tokenizer. It takes texts of up to `length` tokens."""
 
     name: str
     length: int
 
-    def __init__(self, checkpoint: str, net: Any, layers: Layers, calibration: Sequence[str]) -> None:
-        self.checkpoint, self.net, self._layers, self._calibration = checkpoint, net, layers.eval(), calibration
+    def __init__(self, checkpoint: str, net: Any, calibration: Sequence[str]) -> None:
+        self.checkpoint, self.net, self._calibration = checkpoint, net, calibration
         self._tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint)
 
     @abstractmethod
@@ -54,16 +41,9 @@ class Encoder(ABC):
         return self._tokenizer(list(texts), return_tensors="pt", **options)
 
     @torch.no_grad()
-    def embedded(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Returns the tokens, and the mask that hides their padding. Both get encrypted."""
-        tokens = self.tokenized(texts)
-        return self.net.base_model.embeddings(tokens["input_ids"]), tokens["attention_mask"].bool()
-
-    @torch.no_grad()
     def logits(self, text: str) -> Tensor:
         """Returns PyTorch's own result."""
-        tokens = self.tokenized([text])
-        logits: Tensor = self.net(tokens["input_ids"], tokens["attention_mask"]).logits
+        logits: Tensor = self.net(**self.tokenized([text])).logits
         return logits
 
     def converted(self, file: Path | None) -> hemm.EncryptedModel:
@@ -71,8 +51,8 @@ class Encoder(ABC):
         if file and file.exists():
             model: hemm.EncryptedModel = hemm.load(file)
             return model
-        tokens, is_token = self.embedded(self._calibration)
-        model = hemm.convert(self._layers, (tokens[:1], is_token[:1]), calibration=(tokens, is_token))
+        tokens, one = self.tokenized(self._calibration), self.tokenized(self._calibration[:1])
+        model = hemm.convert(self.net, one, calibration=tokens, lookup="client")
         if file:
             hemm.save(model, file)
         return model
@@ -89,13 +69,13 @@ def run_texts(encoder: Encoder, texts: Sequence[str], converted: Path | None, ou
             model = encoder.converted(converted)
         print(str(model.plan).partition("Predicted: ")[2], flush=True)
         # In seconds, this refuses a text that would leave the calibrated ranges.
-        model.emulate(*encoder.embedded(texts))
+        model.emulate(**encoder.tokenized(texts))
         with costs.timing("keygen"):
             client = hemm.Client(model.spec)
         for text in texts:
             print(f"\n{text}", flush=True)
             own = Costs()
-            results = round_trip(model, client, encoder.embedded([text]), own), encoder.logits(text)
+            results = round_trip(model, client, encoder.tokenized([text]), own)["logits"], encoder.logits(text)
             print("Encrypted: {}\nPyTorch:   {}".format(*(encoder.verdict(text, x) for x in results)))
             logits, expected = (encoder.counted(text, x) for x in results)
             agreements += (logits.argmax(1) == expected.argmax(1)).tolist()

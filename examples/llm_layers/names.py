@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torch import Tensor
-from transformers import AutoModelForTokenClassification, BertForTokenClassification
+from transformers import AutoModelForTokenClassification
 
-import hemm_torch as hemm
-from examples.llm_layers.encoder import Encoder, Layers, run_texts
+from examples.llm_layers.encoder import Encoder, run_texts
 from examples.llm_layers.sentences import NAMED, REVIEWS, SENTENCES
 
 BERT_NER = "dslim/bert-base-NER"
@@ -20,10 +19,8 @@ class Names(Encoder):
     name, length = "ner", 128
 
     def __init__(self, checkpoint: str = BERT_NER) -> None:
-        net = AutoModelForTokenClassification.from_pretrained(checkpoint, attn_implementation="sdpa")
-        if not isinstance(net, BertForTokenClassification):
-            raise hemm.HemmError(f"{checkpoint} is not a BERT model that tags tokens. Choose another --model.")
-        super().__init__(checkpoint, net, Layers(net.bert.encoder.layer, net.classifier), _calibration_texts())
+        net = AutoModelForTokenClassification.from_pretrained(checkpoint)
+        super().__init__(checkpoint, net, _calibration_texts())
 
     def counted(self, text: str, logits: Tensor) -> Tensor:
         return logits[self.tokenized([text])["attention_mask"].bool()]

@@ -44,7 +44,7 @@ def classify_photos(photos: Sequence[Path], calibration: Path | None, converted:
             client = hemm.Client(model.spec)
         for path, image in zip(photos, images, strict=True):
             print(f"\n{path.name}", flush=True)
-            logits, expected = round_trip(model, client, [image], costs := Costs())[0], net(image)[0]
+            logits, expected = round_trip(model, client, image, costs := Costs())[0], net(image)[0]
             print(f"{'Encrypted':<44}PyTorch")
             for ours, theirs in zip(_best_classes(logits), _best_classes(expected), strict=True):
                 print(f"{ours:<44}{theirs}")

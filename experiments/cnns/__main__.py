@@ -22,7 +22,7 @@ def measure(name: str, encrypted: bool) -> dict[str, float]:
     plan, costs, expected = model.plan, Costs(), net(image)
     figures = {"convert_seconds": seconds, "convert_bytes": peak_memory_bytes(), "key_bytes": plan.key_bytes}
     figures |= {"predicted_seconds": sum(step.seconds for step in plan.steps), "predicted_bytes": plan.peak_bytes or 0}
-    result = round_trip(model, hemm.Client(model.spec), [image], costs) if encrypted else model.emulate(image)
+    result = round_trip(model, hemm.Client(model.spec), image, costs) if encrypted else model.emulate(image)
     figures["error"] = float((result - expected).abs().max() / expected.abs().max())
     figures["agreement"] = float((result.argmax(1) == expected.argmax(1)).double().mean())
     return figures | costs.as_metrics("run") | {"peak_bytes": peak_memory_bytes()}

@@ -12,6 +12,7 @@ import torch
 
 from hemm_torch.approx.series import Series
 from hemm_torch.approx.sign import GAPS, CompositeRelu
+from hemm_torch.approx.step import Decision
 from hemm_torch.core import HemmError
 
 Degree: TypeAlias = int | tuple[int, ...]
@@ -48,6 +49,8 @@ class Activation:
     """Whether this is the exponential of a softmax whose scores have their mean taken off first."""
     reach: float | None = None
     """How many radii from its centre the polynomial may be trusted, where its own error does not tell."""
+    decision: Decision | None = None
+    """How it decides, if it is the step function of a comparison or the first polynomial of one."""
 
     def __post_init__(self) -> None:
         if self.input_range is not None and not -torch.inf < self.input_range[0] < self.input_range[1] < torch.inf:

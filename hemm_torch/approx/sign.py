@@ -31,7 +31,7 @@ degree 4k + 3 would fall through zero, and quietly give the wrong sign.
 """
 
 # A stage holds a little past 1 and hands on a little less, so that noise neither derails it nor leaves its range.
-REACH, _CEILING = 1 + 2**-9, 1 - 2**-9
+REACH, CEILING = 1 + 2**-9, 1 - 2**-9
 # A stage's ripples dip nearly to zero, and noise of this size may deepen them.
 _NOISE = 2**-12
 _EXCHANGES = 12
@@ -66,14 +66,14 @@ class CompositeRelu:
 def _step_stages(degrees: tuple[int, ...]) -> tuple[Series, ...]:
     gap, stages = GAPS[degrees], []
     for degree in degrees[:-1]:
-        coefficients, error = _minimax_sign(degree, gap)
-        stages.append(coefficients * _CEILING / (1 + error))
-        gap = (1 - error) * _CEILING / (1 + error) - _NOISE
-    sign, _ = _minimax_sign(degrees[-1], gap)
+        coefficients, error = minimax_sign(degree, gap)
+        stages.append(coefficients * CEILING / (1 + error))
+        gap = (1 - error) * CEILING / (1 + error) - _NOISE
+    sign, _ = minimax_sign(degrees[-1], gap)
     return tuple(Series(stage, -1.0, 1.0) for stage in (*stages, np.r_[1, sign[1:]] / 2))
 
 
-def _minimax_sign(degree: int, gap: float) -> tuple[Floats, float]:
+def minimax_sign(degree: int, gap: float) -> tuple[Floats, float]:
     """Finds the odd series that is closest to 1 from `gap` to `REACH`, and its error, by the Remez algorithm."""
     count, coefficients = (degree + 1) // 2 + 1, np.zeros(degree + 1)
     extremes = np.sqrt(gap**2 + (REACH**2 - gap**2) * (chebyshev.chebpts2(count) + 1) / 2)

@@ -1,5 +1,6 @@
 """The client: the only object that holds a secret key."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -21,6 +22,7 @@ from hemm_torch.formats.container import require
 from hemm_torch.formats.disk import FilePath, created, opened
 from hemm_torch.formats.document import Writer
 from hemm_torch.model.memory import require_room_for_keys
+from hemm_torch.model.signature import Key
 from hemm_torch.model.spec import Spec
 from hemm_torch.tensor import EncryptedTensor, encrypted_in
 
@@ -110,6 +112,10 @@ class Client:
             require(len(items) == 1, "it has not one secret")
             client._secret = client.public_keys.evaluator.backend.read_secret(items[0])
         return client
+
+    @observed("encrypt")
+    def _encrypt_prepared(self, values: Mapping[Key, Any]) -> Any:
+        return Encryptor(self.public_keys, self._encrypt_slots, self._encrypt_matrix, "raise").prepared(values)
 
     def _with_spec(self, spec: Spec) -> "Client":
         """Returns a client with these same keys for another model, whose needs they cover."""

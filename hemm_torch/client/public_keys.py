@@ -84,17 +84,22 @@ class Encryptor:
         require_choice("out_of_range", self.out_of_range, ("raise", "clip"))
         spec = self.keys.spec
         if spec.signature is not None:
-            values = spec.signature.bind(args, kwargs, spec.signature.encrypted)
-            tensors = {key: as_tensor(values[key], describe(key)) for key in spec.inputs}
-            common_batch({key: wanted.arrangement for key, wanted in spec.inputs.items()}, tensors)
-            rows, errors = spec.rows(tensors)
-            self._report(errors)
-            encrypted = {key: self._for_model(key, rows[key], x.dtype) for key, x in tensors.items()}
-            return spec.signature.pack(values | _plain_inputs(spec.signature, values) | encrypted)
+            return self.prepared(spec.prepared(args, kwargs, with_plain=False))
         if kwargs or not args or spec.bound is None:
             raise HemmError("encrypt takes one or more tensors, by position.")
         general = tuple(self._general(describe(position), value, spec.bound) for position, value in enumerate(args))
         return general if len(general) > 1 else general[0]
+
+    def prepared(self, values: Mapping[Key, Any]) -> Any:
+        """Encrypts the inputs of a model, given as `Spec.prepared` returns them."""
+        spec = self.keys.spec
+        assert spec.signature
+        tensors = {key: as_tensor(values[key], describe(key)) for key in spec.inputs}
+        common_batch({key: wanted.arrangement for key, wanted in spec.inputs.items()}, tensors)
+        rows, errors = spec.rows(tensors)
+        self._report(errors)
+        encrypted = {key: self._for_model(key, rows[key], x.dtype) for key, x in tensors.items()}
+        return spec.signature.pack({**values, **_plain_inputs(spec.signature, values), **encrypted})
 
     def _report(self, errors: list[OutOfRange]) -> None:
         if not errors:
@@ -174,7 +179,7 @@ def _plain_inputs(signature: Signature, values: Mapping[Key, Any]) -> dict[Key, 
         warnings.warn(
             f"The spec leaves the inputs {unmarked} unencrypted, so the server can read them. If that is meant, wrap "
             "them in hemm.plain.",
-            stacklevel=5,
+            stacklevel=6,
         )
     return {key: without_marks(value) for key, value in given.items()}
 

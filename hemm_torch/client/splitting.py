@@ -65,7 +65,7 @@ class SplittingCall:
             x = as_tensor(values[key], describe(key), plain=is_public)
             x = x.index_select(dim, index) if x.shape[dim : dim + 1] == (batch,) else x
             chosen[key] = plain(x) if is_plain(values[key]) else x
-        return self.client._decrypted(self.run(self.client.encrypt(self.signature.pack(chosen))))
+        return self.client._decrypted(self.run(self.client._encrypt_prepared(chosen)))
 
 
 def _leaves(results: Any) -> list[Decrypted]:

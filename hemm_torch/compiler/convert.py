@@ -10,7 +10,8 @@ from torch import nn
 from hemm_torch.approx.activation import Approximation
 from hemm_torch.compiler.options import DEFAULT_PRECISION, Options
 from hemm_torch.compiler.pipeline import compile_model
-from hemm_torch.core import HemmError, observed
+from hemm_torch.compiler.trace.models import as_callable, uncompiled
+from hemm_torch.core import observed
 from hemm_torch.core.machine import release_memory
 from hemm_torch.core.progress import staged_progress
 from hemm_torch.ir.graph import Node, Pointwise
@@ -49,6 +50,7 @@ def convert(
     max_key_bytes: float | None = None,
     progress: bool | None = None,
     check_ranges: bool = True,
+    lookup: str = "auto",
 ) -> EncryptedModel:
     """Plans a model, or a function of tensors, for encrypted inputs like `example`. The original is left as it is.
 
@@ -84,14 +86,13 @@ def convert(
             terminal or in a notebook.
         check_ranges: Whether a result carries encrypted evidence that each row has stayed in range. `False` saves
             its cost, and the plan then says which ranges are unchecked.
+        lookup: Where an embedding of an encrypted input runs. With "server" the client encrypts one-hot rows. With
+            "client" the spec carries the table. "auto" takes the server up to 4096 rows, and warns past that.
     """
     given = dict(locals())
     options = Options(**{option.name: given[option.name] for option in fields(Options)})
-    if not callable(module_or_function):
-        raise HemmError(f"convert takes an nn.Module or a function, not a {type(module_or_function).__name__}.")
-    if isinstance(module_or_function, EncryptedModel):
-        raise HemmError("This model is converted already. To plan it anew, convert its `network`.")
-    with torch.inference_mode(False), torch.no_grad(), staged_progress(options.progress):
+    module_or_function = as_callable(module_or_function)
+    with torch.inference_mode(False), torch.no_grad(), uncompiled(), staged_progress(options.progress):
         module = swapped_copy(module_or_function).cpu() if isinstance(module_or_function, nn.Module) else None
         network = original = module_or_function
         if isinstance(module_or_function, nn.Module) and module is not None:
@@ -107,11 +108,12 @@ def convert(
 
 def _adopt_ranges(module: nn.Module, series: Mapping[Node, Approximation]) -> None:
     """Makes each approximated layer compute its polynomials on plain tensors too."""
+    fitted = {x for x in series if isinstance(x, Pointwise) and not (x.exact or x.activation.decision)}
     for name, layer in module.named_modules():
         uses = [
             replace(node.activation, input_range=(use.low, use.high), degree=use.degree)
             for node, use in series.items()
-            if isinstance(node, Pointwise) and not node.exact and (not name or node.names[0] == name)
+            if isinstance(node, Pointwise) and node in fitted and (not name or node.names[0] == name)
         ]
         if isinstance(layer, Approximated) and uses:
             layer.adopt(uses)

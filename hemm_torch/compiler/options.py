@@ -9,7 +9,7 @@ from hemm_torch.backends.additive.backend import AdditiveBackend
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.protocol import Backend
 from hemm_torch.backends.registry import backend_type
-from hemm_torch.core import HemmError
+from hemm_torch.core import HemmError, require_choice
 from hemm_torch.core.parameters import check_security_level
 from hemm_torch.kernels.matmul.registry import check_name
 
@@ -53,6 +53,7 @@ class Options:
     max_key_bytes: float | None
     progress: bool | None
     check_ranges: bool
+    lookup: str
 
     def __post_init__(self) -> None:
         if self.margin is not None:
@@ -64,6 +65,7 @@ class Options:
             if getattr(self, limit) is not None:
                 require_number(limit, getattr(self, limit), 0, exclusive=True)
         check_security_level(self.security)
+        require_choice("lookup", self.lookup, ("auto", "server", "client"))
         backend_type(self.backend, self.scheme)
         for name in self.algorithm.values() if isinstance(self.algorithm, Mapping) else [self.algorithm]:
             check_name(name)

@@ -10,6 +10,7 @@ from hemm_torch.approx.activation import Approximation
 from hemm_torch.backends.cache import PlaintextCache
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.compiler.approximate.composites import expand_composites
+from hemm_torch.compiler.approximate.decisions import with_gaps
 from hemm_torch.compiler.approximate.degrees import choose_polynomials, warn_of_few_rows
 from hemm_torch.compiler.approximate.proofs import prove_ranges
 from hemm_torch.compiler.approximate.schemes import require_affine, require_exact
@@ -32,14 +33,17 @@ from hemm_torch.compiler.simplify.gains import fold_gains
 from hemm_torch.compiler.simplify.outputs import gather_outputs, shown_features
 from hemm_torch.compiler.simplify.polynomials import gather_polynomials
 from hemm_torch.compiler.trace.capture import capture
+from hemm_torch.compiler.trace.client import warn_of_tables
 from hemm_torch.core import Floats
 from hemm_torch.core.progress import stage
 from hemm_torch.ir.cipher import Program
 from hemm_torch.ir.graph import Graph, Node
 from hemm_torch.model.arrangement import common_batch
 from hemm_torch.model.compiled import Compiled
+from hemm_torch.model.interface import Output
 
 _IR = TypeVar("_IR", Graph, Program)
+_ROUNDING_ERROR = 0.2
 _log = logging.getLogger("hemm_torch.compiler")
 
 
@@ -51,10 +55,12 @@ def compile_model(
     `network` has the encrypted layers and is traced. `original` has the user's own, and gives the results to match.
     """
     stage("Tracing", 0.1)
-    captured = capture(network, original, example, options.batch_dim)
+    captured = capture(network, original, example, options.batch_dim, options.lookup)
     interface, graph = captured.interface, _after("trace", captured.graph)
     if options.encrypt_weights:
         require_no_plain_constants(interface.plain_program)
+    if options.lookup == "auto":
+        warn_of_tables(captured.tables)
 
     stage("Simplifying", 0.05)
     if not options.keeps_constants_in_layers:
@@ -84,8 +90,9 @@ def compile_model(
         graph = _after("expand softmaxes", expand_softmaxes(graph, inputs, margin, options.tolerance))
     picks_margins = options.margin is None and not options.exact
     ranges = find_ranges(graph, inputs, margin, checked=options.check_ranges, tails=picks_margins)
+    ranges = with_gaps(graph, ranges, options.tolerance, options.precision)
     outputs = zip(interface.outputs, graph.outputs, strict=True)
-    largest = [float(abs(ranges.results[node]).max(0)[output.columns].max()) or 1.0 for output, node in outputs]
+    largest = [_yardstick(output, ranges.results[node], options) for output, node in outputs]
 
     stage("Approximating", 0.3)
     polynomials = choose_polynomials(graph, inputs, ranges, largest, options.tolerance)
@@ -95,14 +102,15 @@ def compile_model(
     ranges, reaches = prove_ranges(graph, ranges, series, options.tolerance, checked=options.check_ranges)
     quantization, rounded = None, [False] * len(inputs)
     if options.additive:
-        floats = [captured.example[key].is_floating_point() for key in interface.encrypted]
+        example = captured.preparation(captured.example)
+        floats = [example[key].is_floating_point() for key in interface.encrypted]
         floats += [True] * (len(inputs) - len(floats))
         graph, ranges, quantization, rounded = quantize(graph, inputs, ranges, floats, options)
     _after("approximate", graph)
 
     # Layouts, levels, parameters and schedules depend on each other, so the planner runs those passes many times.
     stage("Planning", 0.4)
-    batches = options.tuned_batches(common_batch(interface.arrangements, captured.example))
+    batches = options.tuned_batches(common_batch(captured.arrangements, captured.example))
     rows, batched = [interface.lead.rows_for(batch) for batch in batches], bool(interface.lead.row_dims)
     shown = shown_features(graph, interface.outputs)
     problem = PlanningProblem(graph, ranges, series, reaches, shown, inputs, largest, rows, batched, options)
@@ -111,7 +119,7 @@ def compile_model(
 
     return Compiled(
         interface,
-        write_spec(interface, chosen, sizes, rounded),
+        write_spec(interface, captured.preparation, chosen, sizes, rounded),
         plan,
         tuple(_after("schedule", program) for program in programs_of(chosen)),
         plain_ranges=[ranges.allowed[node] for node in graph.inputs[len(interface.encrypted) :]],
@@ -119,6 +127,13 @@ def compile_model(
         cache=PlaintextCache(cache_bytes),
         gemm=Gemm(options.gemm_device),
     ), polynomials
+
+
+def _yardstick(output: Output, results: Floats, options: Options) -> float:
+    """Returns what an output's errors are relative to: its largest value, or less if it is to be rounded."""
+    largest = float(abs(results).max(0)[output.columns].max()) or 1.0
+    is_rounded = not (output.dtype.is_floating_point or options.exact)
+    return min(largest, _ROUNDING_ERROR / max(options.tolerance, 2.0**-options.precision)) if is_rounded else largest
 
 
 def _after(name: str, ir: _IR) -> _IR:

@@ -223,6 +223,11 @@ class Graph:
         return list(ordered)[len(self.inputs) :]
 
     @cached_property
+    def decisions(self) -> list[Pointwise]:
+        """The step functions of its comparisons."""
+        return [node for node in self.nodes if isinstance(node, Pointwise) and node.activation.decision]
+
+    @cached_property
     def uses(self) -> Counter[Node]:
         return Counter([*self.outputs, *(source for node in self.nodes for source in node.sources)])
 
@@ -248,14 +253,15 @@ class Graph:
         """Yields every node with its `(rows, features)` values, which it keeps only as long as it needs them.
 
         `series` take the place of some nodes' functions. The values that none of them reaches are taken from `exact`,
-        an evaluation without any, if it is given. Inputs in single precision give values in single precision.
+        an evaluation without any, as far as it has them. So are all decisions, which flag any row that a small error
+        could change. Inputs in single precision give values in single precision.
         """
         values, changed = dict(zip(self.inputs, inputs, strict=True)), set(series or ())
         dtype = np.result_type(np.float32, *inputs)
         yield from values.items()
         for node in self.nodes:
             sources, own = [values[source] for source in node.sources], series and series.get(node)
-            if exact and node not in changed and changed.isdisjoint(node.sources):
+            if exact and node in exact and (node in self.decisions or changed.isdisjoint((node, *node.sources))):
                 values[node] = exact[node]
             else:
                 changed.add(node)

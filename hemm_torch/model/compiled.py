@@ -23,7 +23,7 @@ from hemm_torch.model.admission import is_as_encrypted
 from hemm_torch.model.arrangement import common_batch
 from hemm_torch.model.interface import Interface
 from hemm_torch.model.plan import Plan, Step
-from hemm_torch.model.signature import Key, as_tensor, describe
+from hemm_torch.model.signature import Key, as_tensor, describe, in_dtype
 from hemm_torch.model.spec import Origin, Spec, require_whole
 from hemm_torch.runtime.emulator import emulate
 from hemm_torch.runtime.executor import execute
@@ -136,12 +136,7 @@ class Compiled:
     def plain_tensors(self, values: Mapping[Key, Any]) -> dict[Key, torch.Tensor]:
         """Returns the plain inputs of a call, in the dtypes of the example."""
         tensors = {key: as_tensor(values[key], describe(key), plain=True) for key in self.plain_dtypes}
-        for key, dtype in self.plain_dtypes.items():
-            if not dtype.is_floating_point and not (tensors[key].to(dtype) == tensors[key]).all():
-                raise HemmError(
-                    f"{describe(key)} has values that its example's {dtype} cannot hold. Convert with such an example."
-                )
-        return {key: tensors[key].to(dtype) for key, dtype in self.plain_dtypes.items()}
+        return {key: in_dtype(tensors[key], dtype, describe(key)) for key, dtype in self.plain_dtypes.items()}
 
     def plain_rows(self, tensors: Mapping[Key, torch.Tensor], batch: int) -> tuple[list[Floats], list[OutOfRange]]:
         """Returns what the model computes from its plain inputs, and the rows of that which are out of range."""

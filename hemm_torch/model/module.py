@@ -1,7 +1,7 @@
 """The converted model: the server's part."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from hemm_torch.model.compiled import Compiled
 from hemm_torch.model.plan import Plan, Step
 from hemm_torch.model.signature import Key
 from hemm_torch.model.spec import Spec
-from hemm_torch.tensor import EncryptedTensor
+from hemm_torch.tensor import EncryptedTensor, encrypted_in
 
 
 class EncryptedModel(nn.Module):
@@ -80,6 +80,8 @@ class EncryptedModel(nn.Module):
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Key, Any]:
         self._require_unchanged()
+        if not encrypted_in([dict(x) if isinstance(x, Mapping) else x for x in (*args, kwargs)]):
+            return self.spec.prepared(args, kwargs)
         signature = self._compiled.interface.signature
         return signature.bind(args, kwargs, (*signature.encrypted, *signature.plain))
 

@@ -40,6 +40,8 @@ class Step:
     """Under an additive scheme, the rounds or levels that its algorithm takes."""
     operations: int = 0
     """Under an additive scheme, its additions and doublings, those within scalar multiplications included."""
+    gap: float | None = None
+    """For the first step of a comparison of real numbers, the difference from which on it is exact."""
     checked: bool | None = None
     """Whether a row that leaves its range is flagged. It is `None` for a step that is right on any values."""
 
@@ -181,6 +183,10 @@ class Plan:
                 f"\nBootstraps: {sum(step.bootstraps for step in self.steps)}, of {parameters.period:,} slots, "
                 f"from level {parameters.entry_level} to {parameters.exit_level}, at grade {parameters.grade}."
             )
+        if gaps := {step.name: step.gap for step in sorted(self.steps, key=lambda x: x.gap or 0) if step.gap}:
+            listed = ", ".join(f"{gap:g} in {name}" for name, gap in gaps.items())
+            closer = "unchecked" if any(step.status == "unchecked" for step in self.steps) else "right or flagged"
+            text += f"\nComparisons are exact from a difference of {listed}. Closer rows are {closer}."
         return text
 
 

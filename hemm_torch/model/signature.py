@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -11,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from hemm_torch.core import HemmError
+from hemm_torch.model.tables import is_table, table_values
 
 Key: TypeAlias = int | str
 
@@ -35,8 +37,9 @@ def without_marks(value: Any) -> Any:
 
 
 def as_tensor(value: Any, what: str, *, plain: bool = False) -> torch.Tensor:
-    """Turns a tensor, an array or lists into a dense tensor of finite reals on the CPU. `plain` admits -inf."""
+    """Turns a tensor, an array, a table or lists into a dense CPU tensor of finite reals. `plain` admits -inf."""
     value = without_marks(value) if is_plain(value) else value
+    value = table_values(value, what) if is_table(value) else value
     try:
         tensor = (
             value.detach().cpu().to_dense() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
@@ -59,6 +62,20 @@ def as_tensor(value: Any, what: str, *, plain: bool = False) -> torch.Tensor:
     return tensor
 
 
+def in_dtype(tensor: torch.Tensor, dtype: torch.dtype, what: str) -> torch.Tensor:
+    """Returns the tensor in the dtype of its example, which must hold its values if it is one of whole numbers."""
+    if not dtype.is_floating_point and not (tensor.to(dtype) == tensor).all():
+        raise HemmError(f"{what} has values that its example's {dtype} cannot hold. Convert with such an example.")
+    return tensor.to(dtype)
+
+
+def by_key(example: Any) -> dict[Key, Any]:
+    """Returns the parts of an example: by name for a dict, and otherwise by position."""
+    if isinstance(example, Mapping):
+        return dict(example)
+    return dict(enumerate(example if isinstance(example, tuple | list) else [example]))
+
+
 def describe(key: Key) -> str:
     return f"Input {key!r}"
 
@@ -74,12 +91,8 @@ class Signature:
     @staticmethod
     def of(example: Any) -> tuple[Signature, dict[Key, torch.Tensor]]:
         """Returns the signature of an example, and the example's tensors."""
-        kind: Literal["tensor", "tuple", "dict"] = "tensor"
-        values: dict[Key, Any] = {0: example}
-        if isinstance(example, Mapping):
-            kind, values = "dict", dict(example)
-        elif isinstance(example, tuple | list):
-            kind, values = "tuple", dict(enumerate(example))
+        kind: Literal["tensor", "tuple", "dict"] = "tuple" if isinstance(example, tuple | list) else "tensor"
+        kind, values = "dict" if isinstance(example, Mapping) else kind, by_key(example)
         fixed = {key: value for key, value in values.items() if isinstance(value, bool | int | float | str | None)}
         plain = tuple(key for key, value in values.items() if is_plain(value))
         encrypted = tuple(key for key in values if key not in fixed and key not in plain)
@@ -121,6 +134,16 @@ class Signature:
 
     def call(self, function: Any, values: Mapping[Key, Any]) -> Any:
         packed = self.pack({**self.fixed, **values})
-        if self.kind == "dict":
+        if self.kind == "dict" and not _takes_one_dict(function, packed):
             return function(**packed)
         return function(*packed) if self.kind == "tuple" else function(packed)
+
+
+def _takes_one_dict(function: Any, keywords: Mapping[Key, Any]) -> bool:
+    """A `SentenceTransformer`, for one, has a single required argument, which none of the keywords names."""
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except ValueError:  # PyTorch's built-in functions have no signature.
+        return False
+    required = [x.name for x in parameters if x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD]
+    return len(required) == 1 and required[0] not in keywords

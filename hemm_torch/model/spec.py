@@ -1,9 +1,10 @@
-"""All that a client needs to make keys and encrypt. It holds no weights."""
+"""All that a client needs to make keys and encrypt. It holds no weights, but for tables that the client looks up."""
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from hemm_torch.core import Floats, HemmError, Interval, OutOfRange, Parameters
 from hemm_torch.core.decided import decided
 from hemm_torch.ir.cipher import Layout
 from hemm_torch.model.arrangement import Arrangement, float_rows
+from hemm_torch.model.preparation import Preparation
 from hemm_torch.model.signature import Key, Signature, describe
 
 
@@ -59,13 +61,28 @@ class Spec:
     """It is `None` for general keys, which serve no model."""
     inputs: dict[Key, InputSpec] = field(default_factory=dict)
     packings: tuple[PackingSpec, ...] = field(default=(), repr=False)
+    preparation: Preparation | None = field(default=None, repr=False, compare=False)
+    """How a user's arguments become those of `signature`, if they differ."""
 
     @decided
     def fingerprint(self) -> str:
         """A digest that is equal for two models if what is encrypted for one suits the other."""
         sizes = [wanted.sizes for wanted in self.inputs.values()]
         layouts = [layout.fingerprint for packing in self.packings for layout in packing.layouts.values()]
-        return hashlib.sha256(repr((self, self.keys, self.packings, sizes, layouts)).encode()).hexdigest()
+        prepared = [self.preparation.digest] if self.preparation else []
+        return hashlib.sha256(repr((self, self.keys, self.packings, sizes, layouts, *prepared)).encode()).hexdigest()
+
+    @property
+    def user_signature(self) -> Signature:
+        """How a user calls the model, with inputs that are not encrypted yet."""
+        assert self.signature
+        return self.preparation.signature if self.preparation else self.signature
+
+    def prepared(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, with_plain: bool = True) -> dict[Key, Any]:
+        """Returns the arguments of a user's call as the server takes them, but still in the clear."""
+        signature = self.user_signature
+        values = signature.bind(args, kwargs, signature.encrypted + signature.plain * with_plain)
+        return self.preparation(values) if self.preparation else values
 
     @property
     def rows_per_item(self) -> int:

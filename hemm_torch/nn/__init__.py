@@ -1,6 +1,7 @@
 """The encrypted layers. Given a plain tensor, each computes the same function in the clear, differentiably."""
 
-from hemm_torch.nn import lengths, pointwise, resampling, transformer  # noqa: F401 (they register functions and layers)
+# Importing these registers their functions and layers.
+from hemm_torch.nn import lengths, lookup, pointwise, ranking, recurrent, resampling, transformer  # noqa: F401
 from hemm_torch.nn.activation import EncGELU, EncReLU, EncSigmoid, EncSiLU, EncTanh
 from hemm_torch.nn.attention import EncAttentionMatMul
 from hemm_torch.nn.convolution import EncConv1d, EncConv2d

@@ -86,3 +86,20 @@ def _require_fitting(dims: int, input: Any, weight: Any, channels: int) -> None:
 for _dims in (1, 2, 3):
     implements(f"conv{_dims}d")(partial(_convolve, _dims))
     implements(f"conv_transpose{_dims}d")(partial(_convolve_transposed, _dims))
+
+
+@implements("convolution")
+def _any_convolution(
+    input: Any,
+    weight: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    extra: Any,
+    groups: int,
+) -> Any:
+    if transposed:
+        return _convolve_transposed(weight.ndim - 2, input, weight, bias, stride, padding, extra, groups, dilation)
+    return _convolve(weight.ndim - 2, input, weight, bias, stride, padding, dilation, groups)

@@ -144,3 +144,12 @@ def _rms_norm(input: Operand, normalized_shape: Sequence[int], weight: Any = Non
 
 implements(layer_norm)(layer_norm)
 implements(rms_norm)(rms_norm)
+
+
+@implements(torch.native_layer_norm)
+def _with_statistics(input: Any, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
+    """This is the form in a decomposed program, which hardly ever reads the mean or the inverse deviation."""
+    dims = _dims(input, shape)
+    mean, variance = input.mean(dims, keepdim=True), input.var(dims, keepdim=True, correction=0)
+    inverse = variance.deferred(variance.shape, input.dtype, lambda: (variance + eps).rsqrt())
+    return _layer_norm(input, shape, weight, bias, eps), mean, inverse

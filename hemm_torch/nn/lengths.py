@@ -43,3 +43,9 @@ def _cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Any
     shape = torch.broadcast_shapes(x1.shape, x2.shape)
     first, second = (x.expand(shape) for x in (x1, x2))
     return (F.normalize(first, dim=dim, eps=eps) * F.normalize(second, dim=dim, eps=eps)).sum(dim)
+
+
+@implements(torch.cdist)
+def _cdist(x1: Any, x2: Any, p: float = 2, compute_mode: Any = None) -> Any:
+    differences = x1.unsqueeze(-2) - x2.unsqueeze(-3)
+    return differences.abs().sum(-1) if p == 1 else _norm(differences, p, -1)

@@ -17,3 +17,10 @@ class EncLinear(EncLayer, nn.Linear, twin=nn.Linear):
 def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
     product = input @ weight.t()
     return product if bias is None else product + bias
+
+
+@implements(F.bilinear)
+def _bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Any:
+    halves = F.linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    product = (halves * input1.unsqueeze(-2)).sum(-1)
+    return product if bias is None else product + bias

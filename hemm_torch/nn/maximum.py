@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hemm_torch.approx.activation import Activation, Degree
-from hemm_torch.core import Indices, Matrix, UnsupportedError
+from hemm_torch.core import Indices, Matrix
 from hemm_torch.ir.weights import Sparse
 from hemm_torch.nn.activation import activate, apply
 from hemm_torch.tensor import Operand, implements
@@ -72,9 +72,12 @@ def _along(name: str, input: Operand, dim: int | Sequence[int] | None = (), keep
 def _overloaded(name: str, input: Any, other: Any = None, keepdim: bool = False, *, dim: int | None = None) -> Any:
     if isinstance(other, Operand | torch.Tensor):
         return _of_two(f"{name}imum", input, other)
-    if other is not None or dim is not None:
-        raise UnsupportedError(f"{name} along a dimension gives positions too, which stay hidden: use a{name}")
-    return _along(f"a{name}", input)
+    if (dim := other if dim is None else dim) is None:
+        return _along(f"a{name}", input)
+    # The positions are dear, and often thrown away.
+    values, find = _along(f"a{name}", input, dim, keepdim), getattr(input.clone(), f"arg{name}")
+    positions = values.deferred(values.shape, torch.int64, partial(find, dim, keepdim))
+    return getattr(torch.return_types, name)((values, positions))
 
 
 for _name in ("max", "min"):

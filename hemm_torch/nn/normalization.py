@@ -69,3 +69,13 @@ def _dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = 
     if training and p > 0:
         raise UnsupportedError("dropout is in training mode: call eval() on the model first")
     return input
+
+
+# An exported program has these forms, whose arguments come in another order.
+@implements(torch.batch_norm)
+def _native_batch_norm(input: Any, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any) -> Any:
+    return _batch_norm(input, mean, variance, weight, bias, *options[:3])
+
+
+implements(torch.group_norm)(lambda input, *options: _group_norm(input, *options[:4]))
+implements(torch.dropout, torch.feature_dropout)(lambda input, p, train: _dropout(input, p, train))

@@ -15,14 +15,20 @@ _VALUES_AT_ONCE = 2**19
 
 
 def emulate(
-    program: Program, inputs: Sequence[Floats], noise: Noise | None = None, errors: list[OutOfRange] | None = None
+    program: Program,
+    inputs: Sequence[Floats],
+    noise: Noise | None = None,
+    errors: list[OutOfRange] | None = None,
+    before: Callable[[Operation, Sequence[Floats]], Sequence[Floats]] | None = None,
 ) -> list[Floats]:
     """Returns each output as `(rows, features)` real numbers, given the inputs in that form.
 
     If `errors` is given, the rows that leave an operation's range are added to it, in the order of the operations.
+    `before` sees the operands of each operation, and returns those to use.
     """
 
     def compute(operation: Operation, values: Sequence[Floats]) -> Floats:
+        values = before(operation, values) if before else values
         if errors is not None and (own := violations(operation, values)):
             error = OutOfRange(own[0].cause, np.add(own[0].rows, start), operation.name)
             found.append((operation.result.number, error))

@@ -74,10 +74,11 @@ def _scaled(input: Operand, factor: torch.Tensor, written_as: Any) -> Any:
 @implements("div", "divide", "true_divide")
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
     if rounding_mode is not None:
-        raise UnsupportedError("div with rounding is not supported")
+        raise UnsupportedError("div with rounding is not supported, as no polynomial rounds")
     if isinstance(other, Operand):
         return mul(input, power(other, -1))
-    return _scaled(input, 1 / constant(other).double(), other)
+    quotient = _scaled(input, 1 / constant(other).double(), other)
+    return quotient if quotient.dtype.is_floating_point else quotient.relabelled(torch.get_default_dtype())
 
 
 @implements("__rdiv__", "__rtruediv__")
@@ -92,6 +93,8 @@ def square(input: Operand) -> Any:
 
 @implements("pow")
 def power(input: Any, exponent: Any) -> Any:
+    if isinstance(exponent, Operand) and isinstance(input, int | float) and input > 0:
+        return (exponent * math.log(input)).exp()
     if isinstance(exponent, Operand | Variable) or np.ndim(exponent) or not math.isfinite(exponent):
         raise UnsupportedError("pow is supported only with one constant exponent")
     if exponent < 0 or not float(exponent).is_integer():
@@ -120,27 +123,34 @@ implements("log")(partial(approximated, Activation("log", torch.log, singular=Tr
 
 @implements("masked_fill")
 def masked_fill(input: Any, mask: Any, value: Any) -> Any:
-    if isinstance(value, Operand | Variable) or not isinstance(input, Operand):
-        raise UnsupportedError("masked_fill is supported only on an encrypted tensor, with a constant value")
     if mask.dtype != torch.bool:
         raise UnsupportedError(f"masked_fill takes a boolean mask, not one of {mask.dtype}")
+    if isinstance(value, Operand | Variable) or not isinstance(input, Operand):
+        return torch.where(mask, value, input)
     value = max(float(value), MINUS_INFINITY) if input.contents.store.is_traced else float(value)
     if not math.isfinite(value):
         raise UnsupportedError(
             f"masked_fill with {value} is supported only for a softmax in hemm.convert: give EncSoftmax a mask instead"
         )
     kept = mul(input, (~mask).to(input.dtype))
-    filled = add(kept, mask.double(), alpha=value).to(input.dtype) if value else kept
+    filled = add(kept, mask.double(), alpha=value).relabelled(input.dtype) if value else kept
     return noted(filled, "fill", input, mask, value)
 
 
-@implements(torch.where)
+@implements(torch.where, torch.ops.aten.where)
 def where(condition: Any, input: Any, other: Any) -> Any:
     for kept, filling, inverted in ((input, other, True), (other, input, False)):
         if isinstance(kept, Operand) and not isinstance(filling, Operand | Variable) and np.ndim(filling) == 0:
             return masked_fill(kept, ~condition if inverted else condition, filling)
-    chosen = condition.float()
-    return input * chosen + other * (1 - chosen)
+    stand_ins = (torch.empty((0,) * x.ndim, dtype=x.dtype) if isinstance(x, Operand) else x for x in (input, other))
+    dtype, chosen = torch.result_type(*stand_ins), condition.float()
+    input, other = (x.double() if hasattr(x, "double") else x for x in (input, other))
+    # An encrypted condition then takes one product, and a plain one none that has a ciphertext on both sides.
+    result = other + chosen * (input - other) if isinstance(chosen, Operand) else input * chosen + other * (1 - chosen)
+    return result.relabelled(dtype)
+
+
+implements(torch.Tensor.where)(lambda input, condition, other: where(condition, input, other))
 
 
 @implements("logical_not", "bitwise_not", "__invert__")
@@ -160,7 +170,8 @@ def _reduce(
     count = index.numel() // shape.numel()
     weights = Sparse(Matrix.from_dense(np.full((1, count), 1 / count if mean else 1.0)), "reduce")
     total = moved.transform(weights, min(len(dims), input.ndim), ())
-    return input.derived(total.rearranged(lambda index: index.reshape(shape))).to(dtype or input.dtype)
+    result = input.derived(total.rearranged(lambda index: index.reshape(shape)))
+    return result.relabelled(_summed(input.dtype)).to(dtype or _summed(input.dtype))
 
 
 @implements("sum")
@@ -177,14 +188,25 @@ def mean(
     return _reduce(input, axis if dim is None else dim, keepdim, dtype, mean=True)
 
 
-@implements("eq")
-def equal(input: Any, other: Any) -> Any:
-    """Masks are often tested with `== 0`, which takes no comparison for a boolean."""
-    if not (isinstance(input, Operand) and input.dtype == torch.bool and isinstance(other, int) and other in (0, 1)):
-        return compare(input, other)
-    return input.clone() if other else logical_not(input)
+@implements("cumsum")
+def cumsum(input: Any, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    x = input.reshape(input.shape or (1,)).movedim(dim, -1)
+    rows, columns = np.tril_indices(length := x.shape[-1])
+    sums = x.contents.transform(
+        Sparse(Matrix((length, length), rows, columns, np.ones(len(rows))), "reduce"), 1, (length,)
+    )
+    return x.derived(sums).movedim(-1, dim).reshape(input.shape).relabelled(dtype or _summed(input.dtype))
 
 
-@implements("gt", "ge", "lt", "le", "ne")
-def compare(input: Any, other: Any) -> Any:
-    raise UnsupportedError("a comparison needs the tensor's value, which is encrypted")
+@implements("lerp")
+def lerp(input: Any, end: Any, weight: Any) -> Any:
+    return input + weight * (end - input)
+
+
+def _summed(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype.is_floating_point else torch.int64
+
+
+@implements(torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+def _gradient(*args: Any, **kwargs: Any) -> Any:
+    raise UnsupportedError("autograd does not run on encrypted tensors: write the derivative out as part of forward")

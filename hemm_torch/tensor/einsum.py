@@ -27,6 +27,7 @@ class _Term(NamedTuple):
 
 @implements(torch.einsum)
 def einsum(equation: str, *operands: Any) -> Any:
+    operands = tuple(operands[0]) if isinstance(operands[0], list | tuple) else operands
     # PyTorch finds every mistake in the equation and the shapes.
     torch.einsum(equation, *(torch.empty(x.shape, device="meta") for x in operands))
     inputs, arrow, output = equation.replace(" ", "").partition("->")

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from hemm_torch.core import HemmError, UnsupportedError
-from hemm_torch.tensor.store import Call
-from hemm_torch.tensor.table import call_handler, is_in_place, name_of
+from hemm_torch.core import HemmError
+from hemm_torch.tensor.lowering import apply
+from hemm_torch.tensor.store import Call, Encrypted
+from hemm_torch.tensor.table import is_in_place, name_of
 from hemm_torch.tensor.view import View
 
 
@@ -41,11 +42,22 @@ def _reading(how: str) -> Callable[..., NoReturn]:
     return method
 
 
-class Operand:
+def _usual(argument: Any) -> Any:
+    """Turns an array into a tensor, and a subclass of `list`, whose items PyTorch's trees do not see, into a list."""
+    if isinstance(argument, np.ndarray):
+        return torch.from_numpy(argument.copy())
+    return list(argument) if isinstance(argument, list) else argument
+
+
+class Operand(Encrypted):
     # NumPy then leaves `array + encrypted` to our reflected operators.
     __array_ufunc__ = None
-    device = torch.device("cpu")
-    requires_grad = is_cuda = is_nested = False
+    device, layout, grad_fn, is_cpu = torch.device("cpu"), torch.strided, None, True
+    requires_grad = is_cuda = is_nested = is_sparse = is_meta = is_quantized = False
+    known: torch.Tensor | None = None
+    """Its values, if they are in the clear, as those of `zeros_like` are until something encrypted is written in."""
+    _pending: Callable[[], Operand] | None = None
+    _earlier: View | None = None
 
     def __init__(self, view: View, dtype: torch.dtype) -> None:
         self._view = view
@@ -60,17 +72,37 @@ class Operand:
                 "This tensor shares its elements with one that was changed in place, which encrypted tensors cannot "
                 "follow. Write y = x + 1 for x += 1, or clone() the view first."
             )
+        if self.known is not None:
+            return self._view.scale(torch.zeros(())).shift(self.known)
+        if self._pending:
+            self._view, self._pending = self._pending().contents, None
         return self._view
 
     def derived(self, view: View, *others: Any) -> Any:
         """Wraps `view` in a new tensor of this class, with the dtype that an operation with `others` would give."""
         dtypes = [other.dtype for other in others if isinstance(other, Operand | torch.Tensor) and other.ndim]
-        return type(self)(view, max([self.dtype, *dtypes], key=lambda dtype: (dtype.is_floating_point, dtype.itemsize)))
+        dtype = max([self.dtype, *dtypes], key=lambda dtype: (dtype.is_floating_point, dtype.itemsize))
+        is_real = any(isinstance(x, float) or (isinstance(x, torch.Tensor) and x.is_floating_point()) for x in others)
+        return type(self)(view, torch.get_default_dtype() if is_real and not dtype.is_floating_point else dtype)
+
+    def relabelled(self, dtype: torch.dtype) -> Any:
+        """Returns the same values as a tensor of this dtype, which must hold them."""
+        return type(self)(self.contents, dtype)
+
+    def deferred(self, shape: Sequence[int], dtype: torch.dtype, compute: Callable[[], Operand] | None = None) -> Any:
+        """Returns a tensor that is computed only once it is used, or without `compute`, one that is to be `known`."""
+        index = self._view.index
+        result = type(self)(View(self._view.store, index if index.shape == shape else index.min().expand(shape)), dtype)
+        result._pending = compute
+        return result
 
     def aliased(self, index: torch.Tensor) -> Any:
-        """Returns a view of the same stored elements, in the shape and the order that `index` gives."""
+        """Returns a view of the same stored elements, in the shape and the order that `index` gives.
+
+        A view of no elements hides nothing, and is a plain tensor.
+        """
         if index.numel() == 0:
-            raise HemmError(f"This leaves an empty tensor of shape {tuple(index.shape)}, which cannot be encrypted.")
+            return torch.empty(index.shape, dtype=self.dtype)
         result = self.derived(View(self.contents.store, index))
         if index.untyped_storage().data_ptr() == self._view.index.untyped_storage().data_ptr():
             result._changes, result._changes_seen = self._changes, self._changes_seen
@@ -80,23 +112,27 @@ class Operand:
         if result.contents.store is not self._view.store:
             self._changes[0] += 1
             self._changes_seen += 1
-        self._view = result.contents
+        self._earlier, self._view, self._pending, self.known = self._view, result.contents, None, None
         return self
 
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        args = tuple(torch.from_numpy(x.copy()) if isinstance(x, np.ndarray) else x for x in args)
-        call = Call(function, args, kwargs or {})
-        first = next(leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Operand))
-        in_place = is_in_place(function)
-        if in_place and not isinstance(args[0], Operand):
-            raise _PlainTargetError(
-                f"{name_of(function)} cannot write encrypted values into a plain tensor. Assign the result."
-            )
-        result = first.contents.store.perform(call, partial(call_handler, *call))
-        return args[0].overwrite(result) if in_place else result
+        args, kwargs = tuple(map(_usual, args)), {name: _usual(x) for name, x in (kwargs or {}).items()}
+        if in_place := is_in_place(function):
+            args = args or (kwargs.pop("input"),)
+            if not isinstance(args[0], Operand):
+                raise _PlainTargetError(
+                    f"{name_of(function)} cannot write encrypted values into a plain tensor. Assign the result, or "
+                    "make that tensor with new_zeros or zeros_like."
+                )
+        call = Call(function, *tree_map_only(Operand, lambda x: x if x.known is None else x.known, (args, kwargs)))
+        if (first := next((x for x in tree_leaves(call[1:]) if isinstance(x, Operand)), None)) is None:
+            result = function(*call.args, **call.kwargs)
+            return args[0] if in_place else result
+        result = first.contents.store.perform(call, partial(apply, *call))
+        return args[0].overwrite(result.relabelled(args[0].dtype)) if in_place else result
 
     def __getattr__(self, name: str) -> Any:
         method = None if name.startswith("_") else getattr(torch.Tensor, name, None)
@@ -111,6 +147,13 @@ class Operand:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def data(self) -> Any:
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        return self
 
     @property
     def T(self) -> Any:  # noqa: N802
@@ -134,12 +177,13 @@ class Operand:
         return copy.copy(self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        def refuse() -> NoReturn:
-            raise UnsupportedError(
-                "assigning to part of an encrypted tensor is not supported (use torch.cat or a mask)"
+        # In `x[key] += 1`, the view that has just been changed is assigned to where it came from.
+        if isinstance(value, Operand) and value._changes is self._changes and (before := value._earlier):
+            is_next = self._changes_seen + 1 == value._changes_seen == self._changes[0]
+            self._changes_seen += (
+                is_next and before.store is self._view.store and before.index.equal(self._view.index[key])
             )
-
-        self.contents.store.perform(Call(torch.Tensor.__setitem__, (self, key, value), {}), refuse)
+        self.__torch_function__(torch.Tensor.__setitem__, (), (self, key, value))
 
     __add__, __radd__ = _operator(torch.add), _operator(torch.add, reflected=True)
     __sub__, __rsub__ = _operator(torch.sub), _operator(torch.sub, reflected=True)
@@ -151,6 +195,9 @@ class Operand:
     __pow__, __rpow__ = _operator(torch.pow), _operator(torch.pow, reflected=True)
     __neg__, __pos__, __abs__ = _operator(torch.neg), _operator(torch.positive), _operator(torch.abs)
     __invert__ = _operator(torch.bitwise_not)
+    __and__ = __rand__ = _operator(torch.bitwise_and)
+    __or__ = __ror__ = _operator(torch.bitwise_or)
+    __xor__ = __rxor__ = _operator(torch.bitwise_xor)
     __mod__, __floordiv__ = _operator(torch.remainder), _operator(torch.floor_divide)
     __getitem__ = _operator(torch.Tensor.__getitem__)
     __gt__, __ge__, __lt__, __le__ = (_operator(function) for function in (torch.gt, torch.ge, torch.lt, torch.le))

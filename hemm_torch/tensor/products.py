@@ -62,6 +62,11 @@ def _outer(input: Any, vec2: Any) -> Any:
 
 def _with_weights(x: Any, weights: torch.Tensor) -> Any:
     inner, width = weights.shape[-2:]
+    # Weights that a model has repeated for each row of the batch, as `bmm` makes it do, are the same layer for all.
+    if x.ndim == weights.ndim > 2 and len(x) == len(weights) and len(x) % (rows := x.contents.store.rows.number) == 0:
+        by_row = weights.unflatten(0, (rows, -1))
+        if rows > 1 and (by_row == by_row[0]).all():
+            return _with_weights(x.unflatten(0, (rows, -1)), by_row[0]).flatten(0, 1)
     batch = np.broadcast_shapes(x.shape[:-2], weights.shape[:-2])
     x = x.expand(*batch, *x.shape[-2:])
     stack = batch[len(batch) - weights.ndim + 2 :]

@@ -23,6 +23,10 @@ class Rows(NamedTuple):
     lanes: int
 
 
+class Encrypted:
+    """The base of `Operand`, for the code that an operand itself depends on."""
+
+
 class Variable(torch.Tensor):
     """While tracing, a plain tensor whose values differ from call to call."""
 
@@ -85,6 +89,9 @@ class Store(ABC):
     def variable(self, values: torch.Tensor) -> Store:
         """Returns a store for `(rows, features)` plain values that differ from call to call."""
         raise UnsupportedError("a plain input of one model cannot meet an encrypted tensor from outside it")
+
+    def prefer_client(self, *, floats: bool) -> None:  # noqa: B027
+        """Says that the client could do this call exactly, if it prepared its whole-number inputs, or its `floats`."""
 
     def perform(self, call: Call, run: Callable[[], Any]) -> Any:
         """Wraps each torch call, so that a tracer can name its result or note that it is unsupported."""

@@ -1,12 +1,9 @@
 """The table of torch functions that encrypted tensors take."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-
-from hemm_torch.core import HemmError, UnsupportedError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -28,24 +25,22 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[_F], _F]:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    return str(getattr(function, "__name__", function))
+    """Returns the name of a function, or that of an ATen operator without its overload."""
+    return str(getattr(getattr(function, "overloadpacket", function), "__name__", function))
 
 
 def is_in_place(function: Callable[..., Any]) -> bool:
-    return name_of(function).endswith("_") and not name_of(function).endswith("__")
-
-
-def call_handler(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Runs the handler of `function`. For an in-place function it runs that of the out-of-place form."""
     name = name_of(function)
-    handler = _HANDLERS.get(getattr(torch.Tensor, name[:-1], function) if is_in_place(function) else function)
-    if handler is None:
-        raise UnsupportedError(f"{name} is not supported on encrypted tensors")
-    try:
-        inspect.signature(handler).bind(*args, **kwargs)
-    except TypeError as error:
-        raise UnsupportedError(f"{name} on encrypted tensors does not take these arguments ({error})") from None
-    try:
-        return handler(*args, **kwargs)
-    except (RuntimeError, IndexError, ValueError) as error:
-        raise HemmError(f"{name}: {error}") from error
+    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+
+
+def handler_of(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Returns the handler of a function, or for one that works in place, that of the form which does not.
+
+    An ATen operator takes the same arguments as the built-in function of its name, and so shares the handler of that.
+    """
+    name = name_of(function)[:-1] if is_in_place(function) else name_of(function)
+    if function in _HANDLERS or not (is_in_place(function) or getattr(function, "namespace", None) == "aten"):
+        return _HANDLERS.get(function)
+    named = (getattr(owner, name, None) for owner in (torch.ops.aten, torch.Tensor, torch, torch._C._nn))
+    return next((_HANDLERS[own] for own in named if callable(own) and own in _HANDLERS), None)

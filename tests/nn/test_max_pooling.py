@@ -114,7 +114,6 @@ def test_an_ordinary_cnn(backend_name):
     [
         (nn.MaxPool1d(2, return_indices=True), "return_indices=False"),
         (lambda x: F.adaptive_max_pool1d(x, 2, True), "return_indices=False"),
-        (lambda x: x.max(1)[0], "use amax"),
         (nn.MaxPool1d(2, padding=1, dilation=5), "only padding"),
     ],
 )

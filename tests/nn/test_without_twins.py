@@ -79,11 +79,10 @@ def test_a_model_with_them_can_be_pickled():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: x.clamp(min=x.flip(-1)), "takes only numbers"),
+        (lambda x: F.elu(x, torch.tensor(2.0)), "takes only numbers"),
         (lambda x: F.interpolate(x, scale_factor=2, mode="bicubic"), "nearest, area or linear"),
         (lambda x: x.norm(1), "is Euclidean"),
         (lambda x: F.normalize(x, eps=0.5), "eps of at most"),
-        (lambda x: x.logsumexp((1, 2)), "one dimension at a time"),
     ],
 )
 def test_what_they_do_not_take_is_refused(function, cause):

@@ -29,10 +29,15 @@ def calibrated_nodes(graph: Graph) -> list[Node]:
     return [node for node in approximated if isinstance(node, Softmax) or node.activation.input_range is None]
 
 
+def fitted_nodes(graph: Graph) -> list[Pointwise]:
+    """Returns the calibrated nodes that take one polynomial, whose degree or range can be chosen."""
+    return [x for x in calibrated_nodes(graph) if isinstance(x, Pointwise) and not x.activation.decision]
+
+
 def choose_polynomials(
     graph: Graph, inputs: list[Floats], ranges: Ranges, largest: list[float], tolerance: float
 ) -> dict[Node, Approximation]:
-    """Returns a polynomial for each pointwise node. Those that err most gain a level until the error is small."""
+    """Returns a polynomial for each function but a step. Those that err most gain a level until the error is small."""
 
     @cache
     def fit(node: Pointwise, degree: Degree) -> Approximation:
@@ -41,10 +46,10 @@ def choose_polynomials(
         return _given_series(node, ranges) or node.activation.fit(*interval, degree)
 
     ladders, domains = {}, {}
-    for node in (node for node in graph.nodes if isinstance(node, Pointwise)):
+    for node in (node for node in graph.nodes if isinstance(node, Pointwise) and not node.activation.decision):
         ladders[node], domains[node] = _sound_fits(node, ranges, tolerance)
     degrees = {node: ladder[0] for node, ladder in ladders.items()}
-    calibrated = [node for node in calibrated_nodes(graph) if isinstance(node, Pointwise)]
+    calibrated = fitted_nodes(graph)
 
     def chosen() -> dict[Node, Approximation]:
         return {node: fit(node, degrees[node]) for node in calibrated}

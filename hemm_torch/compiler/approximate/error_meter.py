@@ -9,6 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from hemm_torch.approx.activation import Approximation
+from hemm_torch.approx.step import SHARE_FOR_ERRORS
 from hemm_torch.compiler.calibrate.inputs import row_ranges
 from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.core import Floats
@@ -35,8 +36,12 @@ class Target:
 
     @staticmethod
     def of(graph: Graph, nodes: list[Pointwise], ranges: Ranges, largest: list[float], tolerance: float) -> "Target":
-        """`largest` has a value for each output. Of outputs that share a node, the smallest counts."""
-        pairs = sorted(zip(graph.outputs, largest, strict=True), key=itemgetter(1), reverse=True)
+        """`largest` has a value for each output. Of outputs that share a node, the smallest counts.
+
+        The input of a comparison counts as an output, which has to be right to a share of the gap.
+        """
+        compared = [(node.sources[0], SHARE_FOR_ERRORS * gap / tolerance) for node, gap in ranges.gaps.items()]
+        pairs = sorted([*zip(graph.outputs, largest, strict=True), *compared], key=itemgetter(1), reverse=True)
         return Target(nodes, ranges, dict(pairs), tolerance)
 
     def errors(
@@ -89,7 +94,7 @@ def errors_on(
 ) -> Floats:
     """Returns the error of these rows of the calibration with these series, up to where the first misses the target."""
     exact = {node: values[rows] for node, values in target.ranges.results.items()}
-    return target.errors(graph.values([values[rows] for values in inputs], series), exact, target.tolerance)
+    return target.errors(graph.values([values[rows] for values in inputs], series, exact), exact, target.tolerance)
 
 
 def samples(

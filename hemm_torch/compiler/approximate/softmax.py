@@ -22,7 +22,6 @@ from hemm_torch.compiler.trace.recorder import NodeStore, Recorder
 from hemm_torch.core import LARGEST, Floats, HemmError, Interval
 from hemm_torch.ir.graph import Graph, Linear, Node, Softmax
 from hemm_torch.ir.masked_softmax import Mask
-from hemm_torch.model.plain_program import PlainProgram
 from hemm_torch.nn.softmax import softmax_in_stages
 from hemm_torch.tensor import Operand, Rows, View
 from hemm_torch.tensor.statistics import SMALL_GROUP
@@ -123,7 +122,7 @@ def _stages(node: Softmax, seen: _Seen, margin: float, tolerance: float) -> Stag
 
 
 def _expanded(node: Softmax, stages: Stages) -> Node:
-    recorder = Recorder(Rows(1, lanes=0), PlainProgram({}, 1), name=node.names[0])
+    recorder = Recorder(Rows(1, lanes=0), name=node.names[0])
     index = torch.from_numpy(node.groups)
     sources = [Operand(View(NodeStore(recorder, source), index), torch.float64) for source in node.sources]
     result = softmax_in_stages(*node.operands(sources), stages).contents

@@ -10,7 +10,7 @@ import torch
 
 from hemm_torch.approx.activation import Approximation
 from hemm_torch.approx.series import Series
-from hemm_torch.compiler.approximate.degrees import calibrated_nodes
+from hemm_torch.compiler.approximate.degrees import fitted_nodes
 from hemm_torch.compiler.approximate.error_meter import Target, errors_on
 from hemm_torch.compiler.calibrate.inputs import row_ranges
 from hemm_torch.compiler.calibrate.ranges import Ranges
@@ -32,7 +32,7 @@ def widen_polynomials(
     tolerance: float,
 ) -> dict[Node, Approximation]:
     """Returns the polynomials at the same degrees, on ranges up to four times as wide that still meet the tolerance."""
-    calibrated = [node for node in calibrated_nodes(graph) if isinstance(node, Pointwise)]
+    calibrated = fitted_nodes(graph)
     free = [x for x in calibrated if not (x.activation.singular or x.activation.domain or x.activation.degree)]
     target, batches = Target.of(graph, calibrated, ranges, largest, tolerance), row_ranges(graph, len(inputs[0]))
     for share in _SHARES_OF_TOLERANCE:

@@ -11,8 +11,8 @@ from hemm_torch.core import Floats, HemmError
 from hemm_torch.core.progress import tracked
 from hemm_torch.ir.graph import Graph, Linear, product_terms
 from hemm_torch.model.arrangement import Arrangement
-from hemm_torch.model.interface import Interface
 from hemm_torch.model.signature import Key, Plain, as_tensor, describe
+from hemm_torch.model.tables import is_table
 
 FEW_ROWS = 10
 _VALUES_AT_ONCE = 2**20
@@ -27,28 +27,27 @@ def calibration_rows(captured: Captured, graph: Graph, calibration: Any) -> list
 
     It checks the graph against the model on the first batch.
     """
-    interface = captured.interface
     if calibration is None:
         captured.verify(captured.example, graph)
-        return interface.rows(captured.example)
-    items = [calibration] if _is_one_item(calibration, interface) else calibration
-    batches = [batch for item in items for batch in _batches(_tensors(item, interface), interface)]
+        return captured.rows(captured.example)
+    items = [calibration] if _is_one_item(calibration, captured) else calibration
+    batches = [batch for item in items for batch in _batches(_tensors(item, captured), captured)]
     if not batches:
         raise HemmError("calibration holds no inputs. Give at least one batch, or an iterator that is not used up.")
     try:
         captured.verify(batches[0], graph)
-        return [np.concatenate(parts) for parts in zip(*map(interface.rows, batches), strict=True)]
+        return [np.concatenate(parts) for parts in zip(*map(captured.rows, batches), strict=True)]
     except HemmError as error:
         raise HemmError(f"calibration: {error}") from None
 
 
-def _batches(tensors: dict[Key, torch.Tensor], interface: Interface) -> list[dict[Key, torch.Tensor]]:
-    if interface.lead.row_dims:
-        return [{key: _batched(tensors[key], arrangement) for key, arrangement in interface.arrangements.items()}]
+def _batches(tensors: dict[Key, torch.Tensor], captured: Captured) -> list[dict[Key, torch.Tensor]]:
+    if captured.lead.row_dims:
+        return [{key: _batched(tensors[key], arrangement) for key, arrangement in captured.arrangements.items()}]
     # A model without a batch may be calibrated on a stack of examples.
     stacks = {
         key: tensors[key].reshape(-1, *shape)
-        for key, shape in ((key, arrangement.shape) for key, arrangement in interface.arrangements.items())
+        for key, shape in ((key, arrangement.shape) for key, arrangement in captured.arrangements.items())
         if tensors[key].shape != shape and shape in (tensors[key].shape[1:], (1, *tensors[key].shape[1:]))
     }
     return [tensors | dict(zip(stacks, examples, strict=True)) for examples in zip(*stacks.values(), strict=False)] or [
@@ -56,35 +55,40 @@ def _batches(tensors: dict[Key, torch.Tensor], interface: Interface) -> list[dic
     ]
 
 
-def _is_one_item(calibration: Any, interface: Interface) -> bool:
-    if isinstance(calibration, (*_TENSORS, Mapping)):
+def _is_one_item(calibration: Any, captured: Captured) -> bool:
+    if isinstance(calibration, Mapping) or _is_tensor(calibration):
         return True
     if isinstance(calibration, str) or not (isinstance(calibration, Iterable) or hasattr(calibration, "__getitem__")):
         raise HemmError(f"calibration is a {type(calibration).__name__}. Give a batch, or an iterable of batches.")
-    if not (isinstance(calibration, tuple | list) and calibration and isinstance(calibration[0], _TENSORS)):
+    if not (isinstance(calibration, tuple | list) and calibration and _is_tensor(calibration[0])):
         return False
     # For a model with one input, tensors are batches unless the later ones look like labels.
     ranks = {np.ndim(value) for value in calibration}
     return (
-        len(interface.signature.keys) > 1
+        len(captured.signature.keys) > 1
         or len(ranks) > 1
-        or (len(calibration) == 2 and not _fits(calibration[1], interface.lead))
+        or (len(calibration) == 2 and not _fits(calibration[1], captured.lead))
     )
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, _TENSORS) or is_table(value)
 
 
 def _fits(value: Any, arrangement: Arrangement) -> bool:
     return arrangement.batch_of(tuple(_batched(as_tensor(value, "The calibration"), arrangement).shape)) is not None
 
 
-def _tensors(item: Any, interface: Interface) -> dict[Key, torch.Tensor]:
-    keys = interface.signature.keys
+def _tensors(item: Any, captured: Captured) -> dict[Key, torch.Tensor]:
+    keys = captured.signature.keys
     if not isinstance(item, Mapping):
         item = dict(zip(keys, item if isinstance(item, tuple | list) else [item], strict=False))
-    if missing := [key for key in interface.arrangements if key not in item]:
+    if missing := [key for key in captured.arrangements if key not in item]:
         raise HemmError(f"A calibration item lacks the inputs {missing}. Give items with the structure of the example.")
+    names = {key: f"{describe(key)} of the calibration" for key in captured.arrangements}
     return {
-        key: as_tensor(item[key], f"{describe(key)} of the calibration", plain=key in interface.signature.plain)
-        for key in interface.arrangements
+        key: as_tensor(captured.preparation.ordered(key, item[key], what), what, plain=key in captured.signature.plain)
+        for key, what in names.items()
     }
 
 

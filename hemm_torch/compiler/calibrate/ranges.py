@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,12 +33,14 @@ class Ranges:
     seen: dict[Node, Interval]
     """The range on the calibration inputs."""
     results: dict[Node, Floats]
-    """The `(rows, features)` values of the outputs on the calibration inputs."""
+    """The `(rows, features)` values on the calibration inputs: of the outputs, the decisions and their inputs."""
     allowed: dict[Node, Interval]
     """The range that the plan provides for. The client enforces it on the inputs."""
     proved: dict[Node, Interval]
     """The range that holds for all allowed inputs that pass the checks. It is missing after an unchecked polynomial."""
     margin: float
+    gaps: dict[Node, float] = field(default_factory=dict)
+    """For each decision, the magnitude of its input from which on it is exact."""
 
     def domain(self, node: Pointwise) -> Interval:
         """Returns the interval on which the polynomial of `node` must follow its function."""
@@ -114,7 +116,8 @@ def _pooled(graph: Graph, seen: dict[Node, Interval]) -> dict[Node, Interval]:
 def _observe(graph: Graph, inputs: list[Floats]) -> tuple[dict[Node, Interval], dict[Node, Floats], dict[Node, Floats]]:
     """Returns `Ranges.seen` and `Ranges.results`; and the largest few of the rows' negated minima and maxima."""
     extremes = {node: np.zeros((2, 0)) for node in (*graph.inputs, *graph.nodes)}
-    parts: dict[Node, list[Floats]] = {node: [] for node in graph.outputs}
+    kept = (*graph.outputs, *(x for node in graph.decisions for x in (node, *node.sources)))
+    parts: dict[Node, list[Floats]] = {node: [] for node in kept}
     for chunk in chunks(graph, inputs):
         for node, values in graph.values(chunk):
             ends = np.stack([-values.min(1), values.max(1)])
@@ -125,4 +128,5 @@ def _observe(graph: Graph, inputs: list[Floats]) -> tuple[dict[Node, Interval], 
             if node in parts:
                 parts[node].append(values)
     seen = {node: Interval(-float(x[0, -1]), float(x[1, -1])) for node, x in extremes.items()}
+    seen |= dict.fromkeys(graph.decisions, Interval(0.0, 1.0))
     return seen, {node: np.concatenate(own) for node, own in parts.items()}, extremes

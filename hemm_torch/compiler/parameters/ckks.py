@@ -10,12 +10,12 @@ from hemm_torch.compiler.levels.scaling import Scaling
 from hemm_torch.compiler.parameters.bounds import output_bounds
 from hemm_torch.compiler.parameters.chooser import ParameterChooser
 from hemm_torch.compiler.parameters.moduli import Budget, modulus_limit, precise_parameters, ring_degrees
+from hemm_torch.compiler.parameters.noise_meter import NoiseMeter
 from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.compiler.schedule.slots import Design
-from hemm_torch.core import BootstrapParameters, Floats, Parameters
+from hemm_torch.core import BootstrapParameters, Parameters
 from hemm_torch.ir.graph import Pointwise
 from hemm_torch.ir.stand_ins import Noise
-from hemm_torch.runtime.emulator import emulate
 
 # Results may reach this share of the modulus; the rest is room in which to notice an overflow.
 _USABLE_CAPACITY = 0.25
@@ -38,7 +38,6 @@ class CkksChooser(ParameterChooser):
         self.demand = f"precision={problem.options.precision}"
         self._found: dict[Hashable, Parameters | None] = {}
         self._excesses: dict[Hashable, float] = {}
-        self._exact: list[Floats] = []
 
     def estimate(self, ring: int, scalings: Sequence[Scaling]) -> Parameters | None:
         return self._search(ring, scalings, [])
@@ -67,14 +66,9 @@ class CkksChooser(ParameterChooser):
     def excess_noise(self, parameters: Parameters, design: Design) -> float:
         """Returns the emulated noise as a multiple of what is allowed. Designs with the same levels share it."""
         if (key := (parameters, design.placement)) not in self._excesses:
-            program, options = design.scheduled(parameters).program, self._options
-            noise = Noise(parameters, self._backend.traits, np.random.default_rng(0), options.encrypt_weights)
-            # Without noise, all designs compute the same.
-            noisy, exact = emulate(program, self._sample, noise), self._exact or emulate(program, self._sample)
-            self._exact = exact
-            with np.errstate(invalid="ignore"):
-                errors = np.divide([abs(x - y).max() for x, y in zip(noisy, exact, strict=True)], self._problem.largest)
-            self._excesses[key] = float(np.max(errors) / self._allowed_noise(parameters))
+            noise = Noise(parameters, self._backend.traits, np.random.default_rng(0), self._options.encrypt_weights)
+            at_outputs, at_decisions = self._meter.errors(design.scheduled(parameters), noise)
+            self._excesses[key] = float(np.max([at_outputs / self._allowed_noise(parameters), at_decisions]))
         return float(np.max([self._excesses[key], design.checks.excess_noise(parameters)]))
 
     def _allowed_noise(self, parameters: Parameters) -> float:
@@ -112,8 +106,8 @@ class CkksChooser(ParameterChooser):
         return [max(1.0, 2 ** (bits / node.features) * _USABLE_CAPACITY) for node in self._problem.graph.outputs]
 
     @cached_property
-    def _sample(self) -> list[Floats]:
-        """The rows with the largest inputs and an even spread of the others. They are repeated if there are few."""
+    def _meter(self) -> NoiseMeter:
+        """It has the rows with the largest inputs and an even spread of the others, repeated if there are few."""
         graph, inputs = self._problem.graph, self._problem.inputs
         widest = max(node.features for node in (*graph.inputs, *graph.nodes))
         # A row or two with many outputs sample the noise well enough.
@@ -121,4 +115,4 @@ class CkksChooser(ParameterChooser):
         count = max(least, min(_NOISE_ROWS, _NOISE_VALUES // widest))
         largest = np.argsort(-np.linalg.norm(inputs[0], axis=1), kind="stable")[: count // 2]
         spread = np.linspace(0, len(inputs[0]) - 1, count - len(largest)).round().astype(int)
-        return [values[np.r_[largest, spread]].astype(float) for values in inputs]
+        return NoiseMeter([values[np.r_[largest, spread]].astype(float) for values in inputs], self._problem.largest)

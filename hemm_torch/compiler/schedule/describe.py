@@ -9,7 +9,7 @@ from hemm_torch.backends.coefficients.backend import CoefficientParameters
 from hemm_torch.compiler.schedule.estimate import Candidate, Estimate
 from hemm_torch.core import Counts, Floats, HemmError, Interval, Work, machine_bytes, size
 from hemm_torch.ir.cipher import Encoding, Program
-from hemm_torch.ir.graph import MatMul, Node
+from hemm_torch.ir.graph import MatMul, Node, Pointwise
 from hemm_torch.kernels.bootstrap.method import BootstrapStep
 from hemm_torch.kernels.bootstrap.module import ModuleProduct
 from hemm_torch.kernels.matmul.algorithm import MatrixProduct
@@ -18,13 +18,20 @@ from hemm_torch.layouts.tiling import Tiling
 from hemm_torch.model.interface import Interface
 from hemm_torch.model.memory import key_memory
 from hemm_torch.model.plan import Plan, Quantization, Schedule, Step
+from hemm_torch.model.preparation import Preparation
 from hemm_torch.model.spec import InputSpec, PackingSpec, Spec
 
 # A cache of more bytes is kept only if it saves this share of a call's time.
 _LARGE_CACHE_BYTES, _LEAST_SAVING = 2**30, 0.05
 
 
-def write_spec(interface: Interface, chosen: Candidate, sizes: Mapping[Node, Floats], rounded: Sequence[bool]) -> Spec:
+def write_spec(
+    interface: Interface,
+    preparation: Preparation,
+    chosen: Candidate,
+    sizes: Mapping[Node, Floats],
+    rounded: Sequence[bool],
+) -> Spec:
     """`sizes` are what some inputs are divided by, and `rounded` says of each input whether it is quantized."""
     problem, keys, estimates = chosen.estimates[0].problem, list(interface.encrypted), _distinct(chosen)
     inputs = {}
@@ -39,8 +46,10 @@ def write_spec(interface: Interface, chosen: Candidate, sizes: Mapping[Node, Flo
         lanes, seconds = getattr(types[0].layout, "lanes", 1), estimate.total_seconds * (len(estimates) > 1)
         layouts = {key: x.layout for key, x in zip(keys, types, strict=False)}
         packings.append(PackingSpec(lanes, seconds, types[0].level, layouts))
-    backend = chosen.backend
-    return Spec(backend.name, backend.parameters, chosen.keys, None, interface.signature, inputs, tuple(packings))
+    backend, called = chosen.backend, (interface.signature, inputs, tuple(packings))
+    return Spec(
+        backend.name, backend.parameters, chosen.keys, None, *called, preparation if preparation.is_needed else None
+    )
 
 
 def write_plan(chosen: Candidate, quantization: Quantization | None, memory_bytes: float | None) -> tuple[Plan, float]:
@@ -95,6 +104,7 @@ def _step(
     bootstraps = any(x.result.type.level > x.sources[0].type.level for x in raises)
     kernel = next((x.kernel for x in operations if isinstance(x, MatrixProduct)), None)
     series = last.series.series if isinstance(last, EvaluateSeries) else None
+    decision = node.activation.decision if series and isinstance(node, Pointwise) else None
     if series:
         subject, interval = node.sources[0], series.interval
     elif valid := next((x.valid_range for x in operations if x.valid_range), None):
@@ -128,4 +138,5 @@ def _step(
         proved=not in_slots or ranges.is_proved(subject, interval),
         variant=variant if in_slots else "",
         operations=additive * (counts.additions + sum(work.ladder_steps for work in works)),
+        gap=decision.gap if decision and not decision.whole else None,
     )

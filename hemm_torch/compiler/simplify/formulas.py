@@ -63,7 +63,9 @@ def _formula(node: Node, sources: list[_Formula]) -> _Formula | None:
     scalar = replace(node, shape=(1,), sources=tuple(source.scalar for source in sources))
     if isinstance(scalar, Sum) and np.ptp(scalar.bias) == 0:
         scalar.bias = scalar.bias[:1]
-    elif isinstance(node, Pointwise) and node.activation.input_range is None and node.activation.degree is None:
+    elif isinstance(node, Pointwise) and not any(
+        (node.activation.input_range, node.activation.degree, node.activation.decision)
+    ):
         activations += (node.activation,)
     elif not isinstance(node, Product):
         return None

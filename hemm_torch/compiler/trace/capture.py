@@ -1,29 +1,54 @@
 """Finds the batch dimension and the graph, by tracing with each candidate until one holds."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from hemm_torch.compiler.trace.masks import without_spent_masks
-from hemm_torch.compiler.trace.tracing import trace
+from hemm_torch.compiler.trace.recorder import ClientPreferred
+from hemm_torch.compiler.trace.tracing import Subject, trace
 from hemm_torch.compiler.trace.verification import Captured
 from hemm_torch.core import HemmError
 from hemm_torch.model.arrangement import Arrangement
-from hemm_torch.model.signature import Key, Signature
+from hemm_torch.model.signature import Key, Signature, by_key
+from hemm_torch.model.tables import column_names, is_table
 
 
-def capture(network: Any, original: Any, example: Any, batch_dim: int | str | None) -> Captured:
-    """Returns the graph of `network` for one row, checked against the `original` model at several batch sizes."""
+def capture(network: Any, original: Any, example: Any, batch_dim: int | str | None, lookup: str = "auto") -> Captured:
+    """Returns the graph of `network` for one row, checked against the `original` model at several batch sizes.
+
+    All work is the server's, unless the model looks an input up, compares whole numbers or does with them what the
+    server cannot. The client then works on those inputs itself, up to where they meet a weight.
+    """
     signature, tensors = Signature.of(example)
     # A boolean tensor after the first input is a mask, and stays one.
     values = [key for i, key in enumerate(signature.encrypted) if i == 0 or tensors[key].dtype != torch.bool]
     cast = {key: _as_model_input(network, tensors[key]) for key in values}
     if any(x.dtype != tensors[key].dtype for key, x in cast.items()) and not _takes(original, signature, tensors):
-        tensors |= cast
-    shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
+        only_floats = tensors | {key: x for key, x in cast.items() if tensors[key].is_floating_point()}
+        tensors = only_floats if _takes(original, signature, only_floats) else tensors | cast
+    columns = {key: column_names(x) for key, x in by_key(example).items() if is_table(x)}
+    whole = tuple(key for key in signature.encrypted if not tensors[key].is_floating_point())
 
+    subject = Subject(network, original, signature, tensors, columns, lookup)
+    try:
+        return _with_batch_found(replace(subject, defers=(True, False)[: 1 + bool(whole)]), batch_dim)
+    except ClientPreferred as wish:
+        subject = subject if wish.floats else replace(subject, private=whole)
+    with suppress(ClientPreferred):
+        return _with_batch_found(replace(subject, defers=(True,)), batch_dim)
+    # Category numbers may come in a column of floats. Nothing else is a reason to leave real numbers to the client.
+    with suppress(HemmError):
+        if (captured := _with_batch_found(replace(subject, private=signature.encrypted), batch_dim)).lookups:
+            return captured
+    return _with_batch_found(subject, batch_dim)
+
+
+def _with_batch_found(subject: Subject, batch_dim: int | str | None) -> Captured:
+    signature, shapes = subject.signature, {key: tuple(tensor.shape) for key, tensor in subject.example.items()}
     failure: Exception | None = None
     for row_dims in _candidates([shapes[key] for key in signature.encrypted], batch_dim):
         size = shapes[signature.encrypted[0]][row_dims[0]]
@@ -33,14 +58,16 @@ def capture(network: Any, original: Any, example: Any, batch_dim: int | str | No
             arrangements[key] = Arrangement(shapes[key], row_dims[:1] if batched else ())
         try:
             # A size that the example does not have exposes a batch size that is written into the model.
-            return _checked(network, original, signature, tensors, arrangements, 5 if size == 3 else 3)
+            return _checked(subject, arrangements, 5 if size == 3 else 3)
+        except ClientPreferred:
+            raise
         except Exception as error:  # The user's `forward` may fail in any way on a shape that it never meant to take.
             failure = error
 
     whole = {key: Arrangement(shape, ()) for key, shape in shapes.items()}
     try:
-        captured = _checked(network, original, signature, tensors, whole, 1)
-    except HemmError:
+        captured = _checked(subject, whole, 1)
+    except (HemmError, ClientPreferred):
         raise
     except Exception as error:
         raise HemmError(
@@ -80,17 +107,9 @@ def _candidates(shapes: list[tuple[int, ...]], batch_dim: int | str | None) -> I
                 yield row_dims
 
 
-def _checked(
-    network: Any,
-    original: Any,
-    signature: Signature,
-    example: dict[Key, torch.Tensor],
-    arrangements: Mapping[Key, Arrangement],
-    batch: int,
-) -> Captured:
-    graph, interface = trace(network, signature, example, arrangements, batch)
-    captured = Captured(original, without_spent_masks(graph, interface.plain_program), interface, example)
-    if interface.lead.row_dims:
+def _checked(subject: Subject, arrangements: dict[Key, Arrangement], batch: int) -> Captured:
+    captured = trace(subject, arrangements, batch)
+    if captured.lead.row_dims:
         captured.verify_batches()
-    captured.verify(example)
+    captured.verify(subject.example)
     return captured

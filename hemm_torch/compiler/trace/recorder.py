@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,13 +14,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from hemm_torch.approx.activation import Activation
+from hemm_torch.compiler.trace.private import Private
+from hemm_torch.compiler.trace.recorded import Recorded
 from hemm_torch.core import Floats, HemmError, Indices, Matrix, UnsupportedError
 from hemm_torch.ir.graph import Linear, MatMul, Node, PlainInput, Pointwise, Product, Softmax, Sum
 from hemm_torch.ir.weights import Sparse, Weights
-from hemm_torch.model.plain_program import PlainProgram, Recorded
 from hemm_torch.tensor import Call, Matrices, Operand, Rows, Store, View, forced_algorithm, name_of
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
@@ -29,12 +31,22 @@ class RowsMix(HemmError):
     """The dimensions that were tried as rows are not independent."""
 
 
+class ClientPreferred(Exception):
+    """The client should work on the inputs of whole numbers itself, or with `floats` on all of its inputs."""
+
+    def __init__(self, *, floats: bool) -> None:
+        self.floats = floats
+
+
 @dataclass
 class Recorder:
     rows: Rows
-    plain_program: PlainProgram
-    variables: list[Node] = field(default_factory=list)
-    """An input for each result of the plain program."""
+    variables: dict[Node, Recorded] = field(default_factory=dict)
+    """The inputs that stand for what is computed in the clear: by the server, or for a `Private` by the client."""
+    defers: tuple[bool, ...] = ()
+    """The values of `floats` for which `ClientPreferred` is raised, as the client could take on more than it does."""
+    copies: dict[Hashable, Node] = field(default_factory=dict)
+    """The nodes of private values, by their labels."""
     unsupported: list[str] = field(default_factory=list)
     modules: list[tuple[str, nn.Module]] = field(default_factory=list)
     """The modules whose `forward` is running, outermost first."""
@@ -110,6 +122,8 @@ class NodeStore(Store):
         try:
             result = run()
         except UnsupportedError as error:
+            if not any(x.dtype.is_floating_point for x in tree_leaves(call[1:]) if isinstance(x, Operand)):
+                self.prefer_client(floats=False)
             recorder.note(error, call)
             return recorder.stand_in(call)
         except HemmError as error:
@@ -192,13 +206,33 @@ class NodeStore(Store):
         sources = (self.node, *nodes.values())
         return self._record(Softmax(self.node.shape, sources, groups=groups, places=tuple(nodes), constants=constants))
 
+    def prefer_client(self, *, floats: bool) -> None:
+        if floats in self.recorder.defers:
+            raise ClientPreferred(floats=floats)
+
     def variable(self, values: torch.Tensor) -> NodeStore:
         # The copy keeps later changes in place from reaching the result.
         snapshot = values.clone()
         assert isinstance(snapshot, Recorded)
-        self.recorder.plain_program.results.append(snapshot.register)
-        self.recorder.variables.append(PlainInput(tuple(values.shape[1:])))
-        return self._record(self.recorder.variables[-1])
+        if isinstance(snapshot, Private):
+            return NodeStore(self.recorder, self._from_client(snapshot))
+        self.recorder.variables[node := PlainInput(tuple(values.shape[1:]))] = snapshot
+        return self._record(node)
+
+    def _from_client(self, values: Private) -> Node:
+        """The client sends each value once, and the server makes the copies that broadcasting asks for."""
+        labels, copies = values.labels.numpy(), self.recorder.copies
+        if (key := hashlib.sha256(labels.tobytes()).digest()) in copies:
+            return copies[key]
+        _, firsts, groups = np.unique(labels[0], return_index=True, return_inverse=True)
+        if 2 * len(firsts) > len(groups) or (labels[:, firsts[groups]] != labels).any():
+            self.recorder.variables[node := Node(tuple(values.shape[1:]))] = values
+        else:
+            kept = np.sort(firsts)
+            source = self.variable(values[:, torch.from_numpy(kept)]).node
+            spread = Matrix.selection(np.searchsorted(kept, firsts[groups]), len(kept))
+            node = Linear.of(source, Sparse(spread), tuple(values.shape[1:]))
+        return copies.setdefault(key, self._record(node).node)
 
     def _record(self, node: Node) -> NodeStore:
         node.names, node.algorithm = (self.recorder.name or "",), forced_algorithm.get()

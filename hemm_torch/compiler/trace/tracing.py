@@ -1,64 +1,122 @@
 """Runs a model's own `forward` on symbolic tensors, to get its graph."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from hemm_torch.compiler.trace.recorder import NodeStore, Recorder, RowsMix
+from hemm_torch.compiler.trace.client import TracedClient
+from hemm_torch.compiler.trace.masks import require_no_masks_left
+from hemm_torch.compiler.trace.private import Private
+from hemm_torch.compiler.trace.recorded import Recorded, Recording
+from hemm_torch.compiler.trace.recorder import ClientPreferred, NodeStore, Recorder, RowsMix
+from hemm_torch.compiler.trace.verification import Captured, results_of
 from hemm_torch.core import HemmError, UnsupportedError
 from hemm_torch.ir.graph import Graph, Node
 from hemm_torch.model.arrangement import Arrangement
 from hemm_torch.model.interface import Interface, Output, with_batch
-from hemm_torch.model.plain_program import PlainProgram, Recorded
+from hemm_torch.model.preparation import Preparation
 from hemm_torch.model.signature import Key, Signature
 from hemm_torch.tensor import Operand, Rows, View
 
 
-def trace(
-    network: Any,
-    signature: Signature,
-    example: Mapping[Key, torch.Tensor],
-    arrangements: Mapping[Key, Arrangement],
-    batch: int,
-) -> tuple[Graph, Interface]:
-    """Traces at this batch size. It raises `RowsMix` unless the rows are independent, and all treated alike."""
-    tensors = with_batch(arrangements, example, batch)
-    encrypted = {key: arrangements[key] for key in signature.encrypted}
-    lead = next(iter(encrypted.values()))
-    plain_program = PlainProgram({key: arrangements[key] for key in signature.plain}, batch)
-    recorder = Recorder(Rows(lead.rows_for(batch), lanes=0), plain_program)
+@dataclass(frozen=True)
+class Subject:
+    """A model with its example, and the inputs that the client works on before it encrypts."""
 
-    inputs = {key: Node(tuple(arrangement.feature_shape)) for key, arrangement in encrypted.items()}
-    values: dict[Key, Any] = {key: plain_program.track(tensors[key]) for key in signature.plain}
+    network: Any
+    """The model with its encrypted layers, which is traced."""
+    original: Any
+    """The model with the user's own layers, which gives the results to match."""
+    signature: Signature
+    example: dict[Key, torch.Tensor]
+    columns: dict[Key, tuple[str, ...]]
+    lookup: str
+    private: tuple[Key, ...] = ()
+    defers: tuple[bool, ...] = ()
+    """What `Recorder.defers` is."""
+
+
+def trace(subject: Subject, arrangements: dict[Key, Arrangement], batch: int) -> Captured:
+    """Traces at this batch size. It raises `RowsMix` unless the rows are independent, and all treated alike."""
+    signature, tensors = subject.signature, with_batch(arrangements, subject.example, batch)
+    lead = arrangements[signature.encrypted[0]]
+    recorder = Recorder(Rows(lead.rows_for(batch), lanes=0), defers=subject.defers)
+    plain, private = (
+        Recording({key: arrangements[key] for key in keys}, batch) for keys in (signature.plain, subject.private)
+    )
+    client = TracedClient(recorder, private, lead, subject.lookup)
+
+    direct = {key: arrangements[key] for key in signature.encrypted if key not in subject.private}
+    inputs = {key: Node(tuple(arrangement.feature_shape)) for key, arrangement in direct.items()}
+    values: dict[Key, Any] = {key: Recorded(tensors[key], plain) for key in signature.plain}
+    values |= {key: client.private(key, tensors[key]) for key in subject.private}
     for key, node in inputs.items():
-        index = encrypted[key].index(recorder.rows.number, np.arange(node.features), node.features)
+        index = direct[key].index(recorder.rows.number, np.arange(node.features), node.features)
         values[key] = Operand(View(NodeStore(recorder, node), index), tensors[key].dtype)
 
     try:
-        with recorder.following(network):
-            returned = signature.call(network, values)
+        with recorder.following(subject.network), _as_if_compiling(len(values) > len(inputs)):
+            returned = results_of(subject.network, signature, values, subject.private)
+            returned = tree_map_only(Private, client.encrypted, returned)
+    except ClientPreferred:
+        raise
     except Exception as error:
         _refuse_unsupported(recorder, error)
         raise
     _refuse_unsupported(recorder)
 
+    # A softmax has taken its masks apart, which leaves some values without a reader.
+    outputs = _output_nodes(returned)
+    read = Graph((*inputs.values(), *recorder.variables), outputs).uses
+    sent = {node: x for node, x in recorder.variables.items() if read[node] and isinstance(x, Private)}
+    replayed = {node: x for node, x in recorder.variables.items() if read[node] and node not in sent}
+    require_no_masks_left(graph := Graph((*inputs.values(), *sent, *replayed), outputs))
+
+    row_shape = [lead.shape_for(batch)[dim] for dim in lead.row_dims]
+    structure = tree_map_only(Operand, lambda x: _output(x, row_shape), returned)
+    served, parts = client.served(signature, sent)
+    interface = Interface(served, direct | parts, plain.program([x.register for x in replayed.values()]), structure)
+    program = private.program([x.register for x in sent.values()])
+    dtypes = {key: tensors[key].dtype for key in subject.private}
+    preparation = Preparation(signature, subject.columns, program, dtypes, parts)
+    return Captured(
+        subject.original, graph, interface, preparation, arrangements, subject.example, client.tables, client.lookups
+    )
+
+
+@contextmanager
+def _as_if_compiling(wanted: bool) -> Iterator[None]:
+    """Says to this thread what `torch.export` does, so that libraries take no shortcut by the values of a mask."""
+    usual, threads = torch.compiler.is_compiling, {threading.get_ident()} if wanted else set()
+    try:
+        with patch.object(torch.compiler, "is_compiling", lambda: threading.get_ident() in threads or usual()):
+            yield
+    finally:
+        # Another thread that traces at the same time may put this function back later.
+        threads.clear()
+
+
+def _output_nodes(returned: Any) -> tuple[Node, ...]:
     leaves = tree_leaves(returned)
     stores = [leaf.contents.store for leaf in leaves if isinstance(leaf, Operand)]
     nodes = tuple(store.node for store in stores if isinstance(store, NodeStore))
     if not nodes or not all(isinstance(leaf, Operand | bool | int | float | str | None) for leaf in leaves):
         plain = (leaf for leaf in leaves if not isinstance(leaf, Operand))
-        kinds = sorted({"Tensor" if isinstance(leaf, Recorded) else type(leaf).__name__ for leaf in plain})
+        kinds = sorted(
+            {"empty " * (not x.numel()) + "Tensor" if torch.is_tensor(x) else type(x).__name__ for x in plain}
+        )
         raise HemmError(
             f"The model returns {kinds}. Return only tensors that depend on an encrypted input, or containers of them."
         )
-    row_shape = [lead.shape_for(batch)[dim] for dim in lead.row_dims]
-    structure = tree_map_only(Operand, lambda x: _output(x, row_shape), returned)
-    graph = Graph((*inputs.values(), *recorder.variables), nodes)
-    return graph, Interface(signature, encrypted, plain_program, structure)
+    return nodes
 
 
 def _refuse_unsupported(recorder: Recorder, cause: Exception | None = None) -> None:

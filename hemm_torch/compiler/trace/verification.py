@@ -1,6 +1,7 @@
 """Checks a traced graph against the model itself, so that what tracing cannot see is refused and not miscomputed."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,15 +9,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from hemm_torch.compiler.trace.rounding import rounding_errors
 from hemm_torch.core import Floats, HemmError, Indices
 from hemm_torch.core.progress import tracked
 from hemm_torch.ir.graph import Graph
-from hemm_torch.model.arrangement import common_batch
+from hemm_torch.model.arrangement import Arrangement, common_batch
 from hemm_torch.model.interface import Interface, Output, with_batch
-from hemm_torch.model.signature import Key
+from hemm_torch.model.plain_program import PlainProgram
+from hemm_torch.model.preparation import Preparation
+from hemm_torch.model.signature import Key, Signature
 
 _COMPARED_ROWS = 16
 # The graph may differ from the model by this share of the spread of an output, and by this many times its rounding.
@@ -33,7 +36,26 @@ class Captured:
     network: Any
     graph: Graph
     interface: Interface
+    """The inputs as the server takes them."""
+    preparation: Preparation
+    arrangements: dict[Key, Arrangement]
+    """Those of the inputs as the user gives them, which `example` has too."""
     example: dict[Key, torch.Tensor]
+    tables: dict[str, torch.Size]
+    """The shapes of the tables that the client looks up, by the name of their layer."""
+    lookups: int
+
+    @property
+    def signature(self) -> Signature:
+        return self.preparation.signature
+
+    @property
+    def lead(self) -> Arrangement:
+        return self.arrangements[self.signature.encrypted[0]]
+
+    def rows(self, tensors: Mapping[Key, torch.Tensor]) -> list[Floats]:
+        """Returns the graph's inputs for a user's tensors, each as `(rows, features)`."""
+        return self.interface.rows(self.preparation(tensors))
 
     def verify(self, tensors: Mapping[Key, torch.Tensor], graph: Graph | None = None) -> None:
         """Raises unless the graph gives the model's results. Takes the outputs' dtypes from those.
@@ -41,7 +63,7 @@ class Captured:
         `graph` is a later form of the traced one, to check in its place.
         """
         interface, graph = self.interface, graph or self.graph
-        batch = common_batch(interface.arrangements, tensors)
+        batch = common_batch(self.arrangements, tensors)
         tensors = {key: tensors[key].to(tensor.dtype) for key, tensor in self.example.items()}
         picked = np.unique(np.linspace(0, interface.lead.rows_for(batch) - 1, _COMPARED_ROWS).astype(int))
         values = graph.evaluate(inputs := self._rows_at(tensors, picked))
@@ -67,18 +89,18 @@ class Captured:
     def verify_batches(self) -> None:
         """Raises unless the model treats rows alike at other batch sizes too. A batch of one may be ruled out."""
         interface = self.interface
-        _require(self._plain_rows_are_independent())
+        _require(all(map(self._keeps_rows_apart, (interface.plain_program, self.preparation.program))))
         values_per_item = interface.lead.rows_for(1) * sum(x.features for x in (*self.graph.inputs, *self.graph.nodes))
         for batch in tracked([2, max(4, min(_LARGE_BATCH, _LARGE_BATCH_VALUES // values_per_item))]):
-            self.verify(self._telling(with_batch(interface.arrangements, self.example, batch)))
+            self.verify(self._telling(with_batch(self.arrangements, self.example, batch)))
         try:
-            self.verify(self._telling(with_batch(interface.arrangements, self.example, 1)))
+            self.verify(self._telling(with_batch(self.arrangements, self.example, 1)))
         except (HemmError, RuntimeError, IndexError, ValueError):
             interface.encrypted.update({key: replace(a, least_batch=2) for key, a in interface.encrypted.items()})
 
     def _telling(self, tensors: dict[Key, torch.Tensor]) -> dict[Key, torch.Tensor]:
         """An example of zeros would hide any factor, so random values take its place."""
-        first = tensors[key := self.interface.signature.encrypted[0]]
+        first = tensors[key := self.signature.encrypted[0]]
         if first.any() or not first.is_floating_point():
             return tensors
         return tensors | {key: torch.rand(first.shape, generator=torch.Generator().manual_seed(0)).to(first.dtype)}
@@ -94,14 +116,13 @@ class Captured:
         items, places = np.unique(picked // per_item, return_inverse=True)
         few = {
             key: tensors[key].index_select(a.row_dims[0], torch.from_numpy(items)) if a.row_dims else tensors[key]
-            for key, a in self.interface.arrangements.items()
+            for key, a in self.arrangements.items()
         }
-        return [rows[places * per_item + picked % per_item] for rows in self.interface.rows(few)]
+        return [rows[places * per_item + picked % per_item] for rows in self.rows(few)]
 
-    def _plain_rows_are_independent(self) -> bool:
+    def _keeps_rows_apart(self, plain_program: PlainProgram) -> bool:
         """A uniform example, such as a mask of ones, would hide a reduction over the batch: so change one item."""
-        plain_program = self.interface.plain_program
-        tensors = with_batch(self.interface.arrangements, self.example, plain_program.batch)
+        tensors = with_batch(self.arrangements, self.example, plain_program.batch)
         before = plain_program.replay(tensors, plain_program.batch)
         for key in (key for key, arrangement in plain_program.inputs.items() if arrangement.row_dims):
             for change in (torch.logical_not, lambda item: item - 1, lambda item: 2 * item + 1):
@@ -119,7 +140,18 @@ class Captured:
 
     def _returned(self, tensors: Mapping[Key, torch.Tensor]) -> list[Any]:
         # The model may change its inputs in place.
-        return tree_leaves(self.interface.signature.call(self.network, {key: x.clone() for key, x in tensors.items()}))
+        copies = {key: x.clone() for key, x in tensors.items()}
+        return tree_leaves(results_of(self.network, self.signature, copies, self.preparation.program.inputs))
+
+
+def results_of(network: Any, signature: Signature, values: Mapping[Key, Any], private: Collection[Key]) -> Any:
+    """Calls the model. A `private` input that it hands back becomes `None`, as does a cache for a later call."""
+    cache = getattr(sys.modules.get("transformers.cache_utils"), "Cache", ())
+
+    def is_left_out(x: Any) -> bool:
+        return isinstance(x, cache) or any(x is values[key] for key in private)
+
+    return tree_map(lambda x: None if is_left_out(x) else x, signature.call(network, values), is_leaf=is_left_out)
 
 
 def _require(agrees: object) -> None:

@@ -65,8 +65,9 @@ def _encrypt(arguments: Namespace) -> Report:
     read = [*arguments.inputs, arguments.model, arguments.secret, arguments.keys]
     places.check_outputs(arguments.output, inputs=read)
     holder = places.load_client(arguments.secret) if arguments.secret else places.load(arguments.keys, "keys")
-    if (signature := holder.spec.signature) is None:
+    if holder.spec.signature is None:
         raise HemmError("These are general keys, which serve no model. Make keys from a spec with `hemm-torch keygen`.")
+    signature = holder.spec.user_signature
     if arguments.model:
         if not isinstance(model := places.load_model(arguments.model), EncryptedModel):
             raise HemmError(f"{arguments.model} is a hybrid's, whose weights stay plain. Give a whole model.")

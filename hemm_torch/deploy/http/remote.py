@@ -76,10 +76,10 @@ class RemoteModel(_Remote):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._out_of_range == "raise":
             return self.client.decrypt(self.run(self.client.encrypt(*args, **kwargs)))
-        signature = self.spec.signature
-        assert signature is not None
-        values = signature.bind(args, kwargs, (*signature.encrypted, *signature.plain))
-        return SplittingCall(self.client, signature, self.run, self._out_of_range == "clip")(values)
+        spec = self.client.spec
+        assert spec.signature
+        call = SplittingCall(self.client, spec.signature, self.run, self._out_of_range == "clip")
+        return call(spec.prepared(args, kwargs))
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """Runs only the server's part, from encrypted tensors to encrypted tensors. It needs no secret key."""

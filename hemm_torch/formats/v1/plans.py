@@ -26,6 +26,7 @@ _STEP = record(
     proved=BOOL,
     variant=TEXT.or_else(""),
     operations=COUNT.or_else(0),
+    gap=optional(REAL),
 )
 _SCHEDULE = record(
     Schedule, lanes=COUNT, steps=many(_STEP, list), client_seconds=REAL, bytes_up=COUNT, bytes_down=COUNT

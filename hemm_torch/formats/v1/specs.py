@@ -12,7 +12,7 @@ from hemm_torch.backends.protocol import KeyRequest
 from hemm_torch.backends.registry import known_backend
 from hemm_torch.core import Interval, Parameters
 from hemm_torch.core.decided import with_decisions
-from hemm_torch.formats.arrays import FLOAT_VECTOR
+from hemm_torch.formats.arrays import DTYPE, FLOAT_VECTOR
 from hemm_torch.formats.codec import (
     BOOL,
     FINITE,
@@ -21,6 +21,7 @@ from hemm_torch.formats.codec import (
     TEXT,
     Codec,
     fields,
+    in_format,
     many,
     mapping,
     named,
@@ -32,9 +33,11 @@ from hemm_torch.formats.container import require
 from hemm_torch.formats.document import Reader, Writer
 from hemm_torch.formats.v1.layouts import ARRANGEMENT, LAYOUTS, POWER_OF_TWO, TILING
 from hemm_torch.formats.v1.parameters import KEY_REQUEST, LEVEL, PARAMETERS
+from hemm_torch.formats.v1.plain_programs import PLAIN_PROGRAM
 from hemm_torch.formats.v1.structures import KEY, SCALARS
 from hemm_torch.layouts.coefficients import CoefficientLayout, Stack
 from hemm_torch.layouts.tiling import Tiling
+from hemm_torch.model.preparation import Preparation
 from hemm_torch.model.signature import Signature
 from hemm_torch.model.spec import InputSpec, PackingSpec, Spec
 
@@ -89,6 +92,16 @@ def _check_input(wanted: InputSpec) -> None:
         require(min(wanted.sizes) > 0, "a size is not positive")
 
 
+def _check_preparation(own: Preparation, served: Signature) -> None:
+    """Nothing that the client works out, and no input that its user means to encrypt, may leave in the clear."""
+    user, inputs = own.signature, own.program.inputs
+    direct = [key for key in user.encrypted if key not in inputs]
+    require((user.plain, user.fixed) == (served.plain, served.fixed), "it prepares other plain inputs than it takes")
+    require((*direct, *own.parts) == served.encrypted, "it prepares other inputs than it takes")
+    require(inputs.keys() == own.dtypes.keys() <= set(user.encrypted), "its program has other inputs")
+    require(len(own.parts) == len(own.program.results), "its program has other results")
+
+
 def _check_spec(spec: Spec) -> None:
     parameters = spec.parameters
     spec.keys.validate(parameters)
@@ -100,11 +113,14 @@ def _check_spec(spec: Spec) -> None:
             and not isinstance(parameters, CoefficientParameters)
             and not spec.inputs
             and not spec.packings
+            and not spec.preparation
         )
         require(general and spec.bound is not None, "it is neither for a model nor for general keys")
         return
     require(tuple(spec.inputs) == spec.signature.encrypted, "its inputs are not those of its signature")
     require(spec.packings, "it has no packing")
+    if spec.preparation:
+        _check_preparation(spec.preparation, spec.signature)
     for packing in spec.packings:
         require(packing.level <= parameters.depth, "a packing starts above the top level")
         require(packing.layouts.keys() == spec.inputs.keys(), "a packing is for other inputs")
@@ -139,6 +155,14 @@ _INPUT = record(
     quantized=BOOL.or_else(False),
 ).checked(_check_input)
 
+_PREPARATION = record(
+    Preparation,
+    signature=SIGNATURE,
+    columns=mapping(KEY, many(TEXT)),
+    program=PLAIN_PROGRAM,
+    dtypes=mapping(KEY, DTYPE),
+    parts=mapping(KEY, ARRANGEMENT),
+)
 _PACKING = fields(lanes=POWER_OF_TWO, seconds=FINITE, level=LEVEL, tilings=mapping(KEY, TILING)).through(
     lambda packing: {**vars(packing), "tilings": packing.layouts}, lambda parts: PackingSpec(*parts.values())
 )
@@ -153,6 +177,7 @@ _SPEC = fields(
     packings=many(_PACKING),
     layouts=optional(mapping(KEY, LAYOUTS.through(lambda layout: layout.stacks, CoefficientLayout))),
     fingerprint=FINGERPRINT,
+    preparation=optional(in_format(2, _PREPARATION)),
 )
 
 

@@ -1,0 +1,47 @@
+"""Reads a `pandas.DataFrame` by the names of its columns. pandas stays optional, and is never imported here."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hemm_torch.core import HemmError
+
+
+def is_table(value: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def column_names(table: Any) -> tuple[str, ...]:
+    return tuple(map(str, table.columns))
+
+
+def table_values(table: Any, what: str, names: Sequence[str] | None = None) -> NDArray[Any]:
+    """Returns these columns, or else all, as `(rows, columns)` numbers. No error quotes what a cell holds."""
+    held, columns = column_names(table), []
+    for name in held if names is None else names:
+        cells = table.iloc[:, _position(name, held, what)]
+        # Dates would turn into nanoseconds.
+        numbers = sys.modules["pandas"].to_numeric(cells.astype(str) if cells.dtype.kind in "mM" else cells, "coerce")
+        if (missing := numbers.isna().to_numpy()).any():
+            row, count = int(missing.argmax()), int(missing.sum())
+            is_empty = cells.isna().iloc[row] or not str(cells.iloc[row]).strip()
+            raise HemmError(
+                f"{what} has {'an empty cell' if is_empty else 'text'} in the column {name!r}, in row {row}"
+                f"{f' and {count - 1:,} more' * (count > 1)}, counted from 0. Give a number in every cell."
+            )
+        columns.append(np.array(numbers.tolist()))
+    return np.stack(columns, 1) if columns else np.zeros((len(table), 0))
+
+
+def _position(name: str, held: Sequence[str], what: str) -> int:
+    """A name that is not there may match in another letter case, or with spaces around it."""
+    for form in (str, lambda text: text.strip().casefold()):
+        found = [position for position, own in enumerate(held) if form(own) == form(name)]
+        if len(found) > 1:
+            raise HemmError(f"{what} has {len(found)} columns named {name!r}. Give each a name of its own.")
+        if found:
+            return found[0]
+    raise HemmError(f"{what} lacks the column {name!r}, which the example had. Add it, or convert the model again.")
