@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, AutoTokenizer, BertModel
 
 import hemm_torch as hemm
@@ -17,19 +18,8 @@ BLOCKS = ("attention", "feed-forward", "whole")
 LEAST_LENGTH = 16
 
 
-class Attention(nn.Module):
-    """Self-attention, its output projection, the residual sum and layer norm."""
-
-    def __init__(self, layer: Any) -> None:
-        super().__init__()
-        self.attention = layer.attention
-
-    def forward(self, tokens: Tensor, is_token: Tensor) -> Any:
-        return self.attention(tokens, is_token[:, None, None])[0]
-
-
 class FeedForward(nn.Module):
-    """Two linear layers around GELU, the residual sum and layer norm."""
+    """Two linear layers around GELU, the residual sum and layer norm, for which BERT has no one module."""
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
@@ -37,17 +27,6 @@ class FeedForward(nn.Module):
 
     def forward(self, tokens: Tensor) -> Any:
         return self.output(self.intermediate(tokens), tokens)
-
-
-class Whole(nn.Module):
-    """Both blocks, which are too deep for any ring without bootstraps."""
-
-    def __init__(self, layer: Any) -> None:
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, tokens: Tensor, is_token: Tensor) -> Any:
-        return self.layer(tokens, is_token[:, None, None])
 
 
 @torch.no_grad()
@@ -62,12 +41,12 @@ def run_blocks(checkpoint: str, sentence: str, layer: int, block: str | None, ou
     text = tokenizer(
         [sentence, *SENTENCES], padding="max_length", max_length=length, truncation=True, return_tensors="pt"
     )
-    tokens, is_token = net(**text, output_hidden_states=True).hidden_states[layer], text["attention_mask"].bool()
-    attention, feed_forward = Attention(net.encoder.layer[layer]), FeedForward(net.encoder.layer[layer])
+    tokens, whole = net(**text, output_hidden_states=True).hidden_states[layer], net.encoder.layer[layer]
+    inputs = tokens, text["attention_mask"].bool()[:, None, None]
     work = {
-        "attention": (attention, (tokens, is_token)),
-        "feed-forward": (feed_forward, (attention(tokens, is_token),)),
-        "whole": (Whole(net.encoder.layer[layer]), (tokens, is_token)),
+        "attention": (whole.attention, inputs),
+        "feed-forward": (FeedForward(whole), (whole.attention(*inputs)[0],)),
+        "whole": (whole, inputs),
     }
 
     for name in [block] if block else BLOCKS:
@@ -88,9 +67,8 @@ def _run_block(block: nn.Module, inputs: tuple[Tensor, ...]) -> Costs:
     with costs.timing("keygen"):
         client = hemm.Client(model.spec)
     costs.nbytes.update(keys=model.plan.key_bytes)
-    result = round_trip(model, client, sentence, costs)
-
-    expected = block(*sentence)
+    # The attention block returns a tuple, with the tokens first.
+    result, expected = (tree_leaves(x)[0] for x in (round_trip(model, client, sentence, costs), block(*sentence)))
     error, largest = (result - expected).abs().max(), expected.abs().max()
     print(f"\nLargest error against PyTorch: {error:.2g}, or {error / largest:.2%} of the largest output\n{costs}")
     return costs

@@ -49,6 +49,8 @@ class Activation:
     """Whether this is the exponential of a softmax whose scores have their mean taken off first."""
     reach: float | None = None
     """How many radii from its centre the polynomial may be trusted, where its own error does not tell."""
+    flags_ties: bool = False
+    """Whether its input leaves its range only where a comparison is too close to call."""
     decision: Decision | None = None
     """How it decides, if it is the step function of a comparison or the first polynomial of one."""
 

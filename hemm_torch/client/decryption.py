@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hemm_torch.backends.protocol import Secret
 from hemm_torch.core import RECALIBRATE, Floats, HemmError, Indices, OutOfRange
-from hemm_torch.ir.evidence import SHARED_COPY, copy_numbers
+from hemm_torch.ir.evidence import SHARED_COPY, TOO_CLOSE, copy_numbers
 from hemm_torch.tensor import EncryptedTensor, decrypted_as, with_nan
 from hemm_torch.tensor.ciphertext_store import CiphertextStore, Evidence
 from hemm_torch.tensor.matrix_store import MatrixStore
@@ -136,6 +136,8 @@ def _read_evidence(evidence: Evidence, slots: Floats, rows: int) -> list[Finding
         return []
     layer, certain = _first_layer(evidence, None if wrapped.any() else by_lane[0], flagged)
     cause = f"A value has left the range of {layer!r:.200}{'' if certain else ', or of a later layer'}. {RECALIBRATE}"
+    if ties := next((x.name for x in evidence.layers if x.flags_ties and (x.name == layer or not certain)), None):
+        cause += f" Or else {ties!r:.200} {TOO_CLOSE}"
     if not evidence.by_row:
         flagged, spoiled = np.arange(rows), np.arange(0)
     return [Finding(OutOfRange(cause, flagged, layer), spoiled)]

@@ -58,7 +58,7 @@ def compile_model(
     captured = capture(network, original, example, options.batch_dim, options.lookup)
     interface, graph = captured.interface, _after("trace", captured.graph)
     if options.encrypt_weights:
-        require_no_plain_constants(interface.plain_program)
+        require_no_plain_constants(interface.plain_program, captured.tables)
     if options.lookup == "auto":
         warn_of_tables(captured.tables)
 

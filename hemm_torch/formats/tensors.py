@@ -62,7 +62,7 @@ _STORE = fields(
 )
 _ORIGIN = record(Origin, {"claimed": True}, fingerprint=FINGERPRINT, key=KEY, packing=COUNT)
 _VIEW = fields(store=COUNT, index=INDICES, dtype=DTYPE, origin=optional(_ORIGIN))
-_EVIDENCE = fields(of=COUNT, store=COUNT, layers=many(row(TEXT, BOOL, build=CheckedLayer), least=1), by_row=BOOL)
+_EVIDENCE = fields(of=COUNT, store=COUNT, layers=many(row(TEXT, BOOL, BOOL, build=CheckedLayer), least=1), by_row=BOOL)
 _MESSAGE = fields(
     keys=optional(KEY_ID), stores=many(AS_IT_IS), value=AS_IT_IS, evidence=many(in_format(2, _EVIDENCE)).or_else(())
 )

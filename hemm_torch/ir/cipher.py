@@ -154,12 +154,18 @@ class Checked(Operation):
     """An operation that can add evidence of whether its source is in range."""
 
     check: RangeCheck | None = field(default=None, kw_only=True)
+    flags_ties: bool = field(default=False, kw_only=True)
+    """Whether its source leaves the range only where a comparison is too close to call."""
+
+    @property
+    def checked_layer(self) -> CheckedLayer:
+        return CheckedLayer(self.name, bool(self.check and self.check.masked), self.flags_ties)
 
     def add_evidence(self, context: Context, x: Ciphertexts, bound: float = 1.0) -> None:
         """Adds the evidence of `x`, which lies like the result, and stays within ±`bound` for the rows in range."""
         if self.check and (evidence := context.evidence):
             tiling, evaluator = self.result.type.tiling, context.evaluator
-            mask = evidence.mask(CheckedLayer(self.name, self.check.masked), tiling)
+            mask = evidence.mask(self.checked_layer, tiling)
             evidence.add(evaluator, context.first_row, self.check.run(evaluator, x, tiling.tiles, bound, mask))
 
     def with_check(self, work: Work) -> Work:
@@ -186,8 +192,7 @@ class Program:
     @cached_property
     def checked_layers(self) -> tuple[CheckedLayer, ...]:
         """The layers that add evidence, in order."""
-        checks = ((x.name, x.check) for x in self.operations if isinstance(x, Checked))
-        return tuple(dict.fromkeys(CheckedLayer(name, check.masked) for name, check in checks if check))
+        return tuple(dict.fromkeys(x.checked_layer for x in self.operations if isinstance(x, Checked) and x.check))
 
     @property
     def values(self) -> list[Value]:

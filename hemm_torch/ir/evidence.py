@@ -18,6 +18,7 @@ from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.core import Counts, Floats, Work
 from hemm_torch.layouts.tiling import Tiling
 
+TOO_CLOSE = "compares values that are too close to tell apart. A lower tolerance or a higher precision narrows the gap."
 SHARED_COPY = 1
 """The copy of the batch that holds only the evidence which could not be masked. Every other copy holds that too."""
 
@@ -78,6 +79,7 @@ class RangeCheck:
 class CheckedLayer(NamedTuple):
     name: str
     masked: bool
+    flags_ties: bool
 
 
 def copy_numbers(layers: tuple[CheckedLayer, ...], lanes: int, rows: int) -> dict[CheckedLayer, int]:

@@ -17,7 +17,7 @@ from hemm_torch.tensor.comparisons import BETWEEN_WHOLE_NUMBERS, step
 _MOST_VALUES = 2048
 # Of equal values the first wins, as in PyTorch. Only the exact graph can tell, and a row with such a tie is flagged.
 _HEAD_START = 1e-30
-_ONLY_ONE = Activation("A ranking", torch.reciprocal, (0.75, 1.25), 2, singular=True, reach=1.5)
+_ONLY_ONE = Activation("A ranking", torch.reciprocal, (0.75, 1.25), 2, singular=True, reach=1.5, flags_ties=True)
 
 
 def if_exactly_one(one_hots: Any) -> Any:

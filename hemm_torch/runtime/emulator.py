@@ -7,7 +7,8 @@ import numpy as np
 
 from hemm_torch.core import Floats, OutOfRange
 from hemm_torch.core.noise import public_encryption
-from hemm_torch.ir.cipher import Operation, Program
+from hemm_torch.ir.cipher import Checked, Operation, Program
+from hemm_torch.ir.evidence import TOO_CLOSE
 from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.kernels.bootstrap.method import BootstrapStep
 
@@ -49,7 +50,9 @@ def violations(operation: Operation, values: Sequence[Floats]) -> list[OutOfRang
     if (valid := operation.valid_range) is None:
         return []
     what = f"The {'bootstrapped value' if isinstance(operation, BootstrapStep) else 'input'} of {operation.name}"
-    return valid.violations(what, values[0] * operation.sources[0].type.unit)
+    errors = valid.violations(what, values[0] * operation.sources[0].type.unit)
+    is_tie = isinstance(operation, Checked) and operation.flags_ties
+    return [OutOfRange(f"{operation.name} {TOO_CLOSE}", x.rows) for x in errors] if is_tie else errors
 
 
 def evaluate(

@@ -180,9 +180,8 @@ class Operand(Encrypted):
         # In `x[key] += 1`, the view that has just been changed is assigned to where it came from.
         if isinstance(value, Operand) and value._changes is self._changes and (before := value._earlier):
             is_next = self._changes_seen + 1 == value._changes_seen == self._changes[0]
-            self._changes_seen += (
-                is_next and before.store is self._view.store and before.index.equal(self._view.index[key])
-            )
+            if is_next and before.store is self._view.store and before.index.equal(self._view.index[key]):
+                self._changes_seen += 1
         self.__torch_function__(torch.Tensor.__setitem__, (), (self, key, value))
 
     __add__, __radd__ = _operator(torch.add), _operator(torch.add, reflected=True)

@@ -19,9 +19,14 @@ from tests.support import assert_matches, general_client
 hybrid = partial(hemm.hybrid, security=None)
 
 
+class Hypot(nn.Module):
+    def forward(self, x):
+        return torch.hypot(x[..., ::2], x[..., 1::2])
+
+
 def network():
     """Pooling and softmax stay on the client."""
-    layers = nn.Conv1d(1, 2, 3), nn.LPPool1d(2, 2), nn.Flatten(), nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 3)
+    layers = nn.Conv1d(1, 2, 3), Hypot(), nn.Flatten(), nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 3)
     return nn.Sequential(*layers, nn.Softmax(1)).eval()
 
 
@@ -209,7 +214,7 @@ def test_tied_weights_give_a_warning():
         ({"layers": ["fc"]}, "No layer matches 'fc'"),
         ({"layers": []}, "one or more names"),
         ({"layers": [3]}, "one or more names"),
-        ({"layers": ["1"]}, r"(?s)1: .*lp_pool1d"),
+        ({"layers": ["1"]}, r"(?s)1: .*hypot"),
         ({"client": "me"}, "client is a str"),
         ({"client": lambda spec: spec}, "returned a Spec"),
         ({"server": "there"}, "server is a str"),

@@ -69,9 +69,11 @@ def test_rows_within_the_gap_are_right_or_flagged(name):
 
 def test_three_equal_values_are_flagged_and_close_losers_are_not():
     model, client = small(lambda x: x.argmax(1), apart())
-    with pytest.raises(hemm.OutOfRange) as error:
-        client.decrypt(model(client.encrypt(torch.tensor([[0.2, 0.2, 1.0, 0.2], [1.0, 0.2, 1.0, 1.0]]))))
-    assert (error.value.rows, error.value.layer) == ([1], "argmax")
+    x = torch.tensor([[0.2, 0.2, 1.0, 0.2], [1.0, 0.2, 1.0, 1.0]])
+    for run in (lambda: client.decrypt(model(client.encrypt(x))), lambda: model.emulate(x)):
+        with pytest.raises(hemm.OutOfRange, match="too close to tell") as error:
+            run()
+        assert (error.value.rows, error.value.layer) == ([1], "argmax")
 
 
 def test_a_classifier_returns_only_its_class():

@@ -130,3 +130,20 @@ def test_a_spec_cannot_have_a_prepared_value_sent_in_the_clear():
 def test_a_lookup_by_the_servers_own_result():
     rows, x = torch.randn(3, 2), torch.stack([torch.randperm(3) for _ in range(12)]).float()
     assert_converts(lambda x: F.embedding(x.argmax(1), rows), x, tolerance=0.01)
+
+
+def test_a_table_is_encrypted_with_the_other_weights_or_refused():
+    net, inputs = Tabular(), table()
+    with pytest.raises(hemm.HemmError, match="table of city in the clear"):
+        hemm.convert(net, inputs, encrypt_weights=True, lookup="client")
+    model, client = small(net, inputs, encrypt_weights=True)
+    assert_matches(client.decrypt(model.encrypt_weights(client.public_keys)(*client.encrypt(*inputs))), net(*inputs))
+
+
+def test_over_http_and_in_a_hybrid():
+    net, inputs = Tabular(), table()
+    with hemm.serving(hemm.convert(net, inputs)) as url:
+        for out_of_range in ("raise", "nan"):
+            with hemm.connect(url, out_of_range=out_of_range) as remote:
+                assert_matches(remote(*inputs), net(*inputs))
+    assert_matches(hemm.hybrid(net, inputs, layers=["city"])(*inputs), net(*inputs))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from hemm_torch.core import HemmError
-from hemm_torch.model.signature import Plain, without_marks
+from hemm_torch.model.signature import Plain, by_key, without_marks
 
 
 def call_with(function: Callable[..., Any], inputs: Any) -> Any:
@@ -87,18 +87,12 @@ def _is_one_item(calibration: Any, example: Any) -> bool:
         return False
     # For a model with one input, tensors are batches unless the later ones look like labels.
     kinds = {(x.ndim, x.dtype) if isinstance(x, Tensor) else None for x in calibration}
-    return len(kinds) > 1 or sum(isinstance(x, Tensor) for x in _by_key(example).values()) > 1
-
-
-def _by_key(inputs: Any) -> dict[Any, Any]:
-    if isinstance(inputs, Mapping):
-        return dict(inputs)
-    return dict(enumerate(inputs if isinstance(inputs, tuple | list) else [inputs]))
+    return len(kinds) > 1 or sum(isinstance(x, Tensor) for x in by_key(example).values()) > 1
 
 
 def _like(example: Any, item: Any) -> Any:
-    values = _by_key(example)
-    given = item if isinstance(item, Mapping) else dict(zip(values, _by_key(item).values(), strict=False))
+    values = by_key(example)
+    given = item if isinstance(item, Mapping) else dict(zip(values, by_key(item).values(), strict=False))
     for key, value in values.items():
         if isinstance(value, Tensor):
             if not isinstance(given.get(key), Tensor):

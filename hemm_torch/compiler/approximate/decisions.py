@@ -59,6 +59,8 @@ def expanded_decision(
     if not decision.flags:
         return through(x, clean_step(), Activation("sign", node.activation.function, reach=REACH))
     root = Series.interpolate(half_over_root, *_SQUARES, _DEGREE)
-    factor = through(added(Product(node.shape, (x, x)), 0.0), root, Activation("sign", half_over_root, reach=_REACH))
+    factor = through(
+        added(Product(node.shape, (x, x)), 0.0), root, Activation("sign", half_over_root, reach=_REACH, flags_ties=True)
+    )
     half = added(Product(node.shape, (x, factor)), -0.5, 0.5)
     return added(Sum(node.shape, (half,), factors=(1.0,), bias=np.full(node.features, 0.5)), 0.0)

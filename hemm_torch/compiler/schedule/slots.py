@@ -134,8 +134,8 @@ class Design:
                 return call.emit(builder, sources, (node.left, node.right), level, own.unit, constants)
             case Pointwise():
                 x = emit_lowered(builder, sources[0], level + constants.depth)
-                function = node.activation.function
-                return builder.emit(EvaluateSeries, [x], own, constants, node.exact, function, check=check)
+                series, ties = (constants, node.exact, node.activation.function), node.activation.flags_ties
+                return builder.emit(EvaluateSeries, [x], own, *series, check=check, flags_ties=ties)
             case Linear():
                 x = self.assignment.calls[node].emit(builder, sources, (node.groups[None], constants), level, own.unit)
             case Sum():

@@ -4,6 +4,7 @@
                                     %3 = sum[1, 1] %0, %2
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,13 @@ def factors_as_layers(graph: Graph) -> Graph:
     return graph.rewritten(rewrite)
 
 
-def require_no_plain_constants(plain_program: PlainProgram) -> None:
+def require_no_plain_constants(plain_program: PlainProgram, tables: Collection[str]) -> None:
+    """`tables` names the layers whose tables the client would look up."""
+    if tables:
+        raise HemmError(
+            f"The spec, which the server has, would hold the table of {', '.join(tables)} in the clear. Pass "
+            "lookup='server', or leave encrypt_weights=False."
+        )
     for name, arguments in plain_program.calls:
         if any(isinstance(leaf, torch.Tensor) and leaf.is_floating_point() for leaf in tree_leaves(arguments)):
             raise HemmError(

@@ -46,10 +46,8 @@ class Private(Recorded):
         if any(isinstance(leaf, Operand) for leaf in leaves):
             return Operand.__torch_function__(function, types, args, kwargs)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        client, others = (
-            next(x.client for x in tensors if isinstance(x, Private)),
-            [x for x in tensors if not isinstance(x, Private)],
-        )
+        client = next(x.client for x in tensors if isinstance(x, Private))
+        others = [x for x in tensors if not isinstance(x, Private)]
         if not any(isinstance(x, Wrapped) for x in others):
             if lookup := _indexed if _is_table_index(call) else _LOOKUPS.get(function):
                 return client.perform(call, lambda: lookup(*args, **call.kwargs))

@@ -59,6 +59,7 @@ _STAGE = record(Stage, stride=POWER_OF_TWO, period=POWER_OF_TWO, wraps=BOOL, bab
 _FOURIER = shared(record(FourierTransform, stages=many(_STAGE, least=1), level=LEVEL, gain=POSITIVE, inverse=BOOL))
 _REDUCTION = record(Reduction, grade=whole(0, len(ARCSINE_DEGREES) - 1), rounding=POSITIVE, ratio=POSITIVE)
 _CHECK = optional(record(RangeCheck, squarings=whole(1, 64), amplitude=POSITIVE, masked=BOOL))
+_CHECKED = {"check": _CHECK, "flags_ties": BOOL.or_else(False)}
 _HEAD = {"sources": many(_VALUE, least=1), "result": _VALUE, "step": COUNT, "name": TEXT}
 _MODULE = {"groups": with_axes(INDICES, 2), "weights": WEIGHTS, "multiplier": POSITIVE}
 _OPERATION = one_of(
@@ -70,8 +71,8 @@ _OPERATION = one_of(
         "sum-of-products": record(SumOfProducts, **_HEAD, factors=many(FINITE)),
         "add-plain": record(AddPlain, **_HEAD, bias=FLOAT_VECTOR),
         "scale-up": record(ScaleUp, **_HEAD, multiplier=whole(-(2**300), 2**300)),
-        "series": record(EvaluateSeries, {"function": None}, **_HEAD, series=SCALED_SERIES, exact=BOOL, check=_CHECK),
-        "check-range": record(CheckRange, **_HEAD, bound=POSITIVE, check=_CHECK),
+        "series": record(EvaluateSeries, {"function": None}, **_HEAD, series=SCALED_SERIES, exact=BOOL, **_CHECKED),
+        "check-range": record(CheckRange, **_HEAD, bound=POSITIVE, **_CHECKED),
         "mask-unused": record(MaskUnused, **_HEAD, hidden=with_axes(INDICES, 1), bound=POSITIVE),
         "to-coefficients": record(
             ToCoefficients, **_HEAD, transform=_FOURIER, gain=FINITE, bound=POSITIVE, paired=BOOL
