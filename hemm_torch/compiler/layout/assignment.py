@@ -24,6 +24,8 @@ from hemm_torch.layouts.tiling import Tiling
 
 # A layer on groups with more entries than this keeps its inner lanes, and is not written out for another layout.
 _SMALL_LAYER = 2**18
+# The kernels of attention are made to follow each other directly, so a conversion between them counts this many times.
+_DIRECT_FIRST = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +129,10 @@ class Assigner:
         arriving = frozenset(self._blocks[self._groups[x]] for x in node.sources if self._groups[x] in self._blocks)
         task = Task(batch, Shape(n, m, p), context.slots, self._lanes, (left, right), arriving)
         usable = None if preferred and registered()[preferred].objection_to(task) else preferred
-        around = partial(self._around, node)
-        kernel = choose_kernel(task, context.cost(node), context.forced.get(node, usable), around, levels)
-        if context.cost(node).seconds(kernel.work) > context.seconds_to_beat:
+        around = partial(self._around, node, _DIRECT_FIRST if usable and registered()[usable].places_members else 1)
+        cost, limit = context.cost(node), context.seconds_to_beat
+        kernel = choose_kernel(task, cost, context.forced.get(node, usable), around, levels, limit)
+        if kernel.least_seconds(cost) > limit or cost.seconds(kernel.work) > limit:
             raise TooSlow
         entries = tuple(self._entry(kernel, operand, x, index) for operand, (x, index) in enumerate(operands) if x)
         result = kernel.result_tiling()
@@ -162,10 +165,13 @@ class Assigner:
     def _has_large_layers(self, group: LayoutGroup) -> bool:
         return any(layer.entries > _SMALL_LAYER and len(layer.groups) > 1 for layer in self._layers(group))
 
-    def _around(self, node: Node, kernel: GridKernel) -> Iterator[float]:
+    def _around(self, node: Node, weight: float, kernel: GridKernel) -> Iterator[float]:
         """Yields the seconds that a kernel's layouts cost elsewhere. A layer that uses one counts as a conversion."""
         cost, layouts, group = self._context.cost(node), self._layouts(), self._groups[node]
-        converting = partial(self._context.converting, node, kernel)
+
+        def converting(matrix: int, index: Indices | None, other: Tiling) -> float:
+            return weight * self._context.converting(node, kernel, matrix, index, other)
+
         for operand, (x, index) in enumerate(self._operands(node)):
             if x is None or isinstance(x, PlainInput):
                 continue

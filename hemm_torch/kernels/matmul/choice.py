@@ -30,10 +30,12 @@ def choose_kernel(
     forced: str | None = None,
     around: Callable[[Any], Iterable[float]] | None = None,
     levels: int | None = None,
+    limit: float = math.inf,
 ) -> Any:
     """Returns the kernel with the least predicted time, within `levels` if there is such a one.
 
-    Where the layouts are open, `around` gives the seconds that those of a `GridKernel` cost elsewhere.
+    Where the layouts are open, `around` gives the seconds that those of a `GridKernel` cost elsewhere. Kernels that are
+    sure to take longer than `limit` are not counted.
     """
     kernels: list[tuple[float, Any]] = [(kernel.least_seconds(cost), kernel) for kernel in kernels_for(task, forced)]
     # Those that keep inner lanes go first: where they need no conversions, they rule the others out early.
@@ -41,7 +43,7 @@ def choose_kernel(
     best, least = kernels[0][1], (math.inf, math.inf)
     elsewhere: dict[Hashable, float] = {}
     for bound, kernel in kernels:
-        if least < (0, bound):
+        if least < (0, bound) or bound > limit:
             continue
         excess, seconds = 0 if levels is None else max(0, kernel.work.depth - levels), cost.seconds(kernel.work)
         if around and (excess, seconds) < least:

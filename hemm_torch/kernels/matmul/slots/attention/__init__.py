@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from hemm_torch.kernels.matmul.grids import Product, ProductAlgorithm
+from hemm_torch.kernels.matmul.operands import Side
 from hemm_torch.kernels.matmul.registry import register_algorithm
 from hemm_torch.kernels.matmul.slots.attention.direct import Context, Scores
 from hemm_torch.kernels.matmul.slots.attention.layout import HeadLayout
 from hemm_torch.kernels.matmul.slots.attention.skewed import SkewedContext, SkewedScores
+from hemm_torch.kernels.matmul.task import Task
 from hemm_torch.layouts.tiling import power_of_two_above
 
 __all__ = ["Attention", "Context", "Scores"]
@@ -23,6 +25,11 @@ class Attention(HeadLayout):
         if needed > problem.width:
             return f"the tokens of {problem.shape} need {needed:,} slots in one ciphertext, and have {problem.width:,}"
         return None
+
+    @classmethod
+    def is_outclassed(cls, task: Task) -> bool:
+        """One row times weights is what `diagonal` does, and takes long here even to count."""
+        return task.shape.n == 1 and task.sides[1] is Side.WEIGHTS
 
     @classmethod
     def variants(cls, problem: Product) -> Iterator[ProductAlgorithm]:
