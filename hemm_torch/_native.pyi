@@ -94,6 +94,7 @@ def implicit_diagonals(
     least: int,
     threads: Callable[[], int],
 ) -> None: ...
+def is_prime(number: int) -> bool: ...
 def evaluate_series(
     values: _Floats, coefficients: Sequence[float], centre: float, radius: float, threads: Callable[[], int]
 ) -> None: ...
@@ -106,6 +107,15 @@ class Prime:
     def convolve(self, target: _Floats, x: _Floats, y: _Floats) -> None: ...
     def substitute(self, target: _Floats, source: _Floats, exponents: Sequence[int]) -> None: ...
     def tweak(self, target: _Floats, inverse: bool) -> None: ...
+    def multiply_packed_rows(
+        self,
+        target: _Floats,
+        inputs: Sequence[_Floats],
+        weights: NDArray[np.int32],
+        keys: Sequence[_Floats],
+        sizes: Sequence[int],
+        bits: Sequence[int],
+    ) -> None: ...
     @staticmethod
     def convert(
         target: _Floats,

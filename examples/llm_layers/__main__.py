@@ -3,7 +3,9 @@ import sys
 import hemm_torch as hemm
 from examples.llm_layers.command import run_command
 
-try:
-    run_command()
-except (hemm.HemmError, OSError) as error:
-    sys.exit(f"error: {error}")
+# The processes of a server import this file too.
+if __name__ == "__main__":
+    try:
+        run_command()
+    except (hemm.HemmError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from examples.llm_layers.blocks import BLOCKS, run_blocks
+from examples.llm_layers.chat import SMOLLM, chat
 from examples.llm_layers.generation import generate_text
 from examples.llm_layers.names import BERT_NER, Names, find_names
 from examples.llm_layers.sentiment import DISTILBERT, Sentiment, classify_sentences
@@ -63,6 +64,15 @@ def _parser() -> argparse.ArgumentParser:
     gpt2.add_argument("--model", dest="checkpoint", default="distilbert/distilgpt2", help="a name or a folder")
     gpt2.add_argument("--prompt", default="The secret to a good night's sleep is")
     gpt2.add_argument("--tokens", type=positive, default=20, metavar="N", help="how many to generate (default: 20)")
+
+    talk = examples.add_parser("chat", help="chat with a model whose linear layers run in another process")
+    talk.set_defaults(run=chat)
+    talk.add_argument("messages", nargs="*", help="default: those that you type")
+    talk.add_argument("--model", dest="checkpoint", default=SMOLLM, help="a name or a folder")
+    talk.add_argument("--tokens", type=positive, default=60, metavar="N", help="the most of an answer (default: 60)")
+    talk.add_argument("--temperature", type=float, default=0.0, metavar="T", help="default: 0, the likeliest token")
+    talk.add_argument("--head", action="store_true", help="put the output head on the server too")
+    talk.add_argument("--url", help="a server of the server.hemm that an earlier run wrote (default: start one)")
 
     for example in examples.choices.values():
         example.add_argument("--output", type=Path, default=Path("outputs"), metavar="DIR", help="for MLflow's store")

@@ -8,7 +8,7 @@ from tqdm import tqdm
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hemm_torch as hemm
-from examples.llm_layers.sentences import SENTENCES
+from examples.llm_layers.hosting import EXAMPLE
 from examples.mnist.inference import Costs
 from examples.tracking import log_results, tracked
 
@@ -26,13 +26,11 @@ def _generate(checkpoint: str, prompt: str, tokens: int) -> None:
     tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint)
     net: Any = AutoModelForCausalLM.from_pretrained(checkpoint)
     inputs = tokenizer(prompt or tokenizer.bos_token, return_tensors="pt")
-    texts = [" ".join(SENTENCES[start : start + 4]) for start in range(0, len(SENTENCES), 4)]
-    calibration = [tokenizer(text, return_tensors="pt") for text in texts]
 
     print(f"Converting the linear layers of {checkpoint}, and making keys", flush=True)
     costs = Costs()
     with costs.timing("setup"):
-        model = hemm.hybrid(net, calibration[0], layers=LAYERS, calibration=calibration)
+        model = hemm.hybrid(net, EXAMPLE, layers=LAYERS)
 
     greedy = {"max_new_tokens": tokens, "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
     with costs.timing("generate"), tqdm(total=tokens, unit="token", leave=False) as bar:

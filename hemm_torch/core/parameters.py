@@ -9,8 +9,6 @@ from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import ClassVar
 
-from tenseal import sealapi
-
 from hemm_torch.core.errors import HemmError
 
 # The largest total modulus in bits, by security level and ring degree, for a uniform ternary secret and
@@ -218,4 +216,6 @@ def _prime_below(limit: int, step: int) -> int | None:
 
 
 def is_prime(number: int) -> bool:
-    return number > 1 and bool(sealapi.Modulus(number).is_prime())
+    from hemm_torch._native import is_prime as passes_miller_rabin
+
+    return 1 < number < 2**64 and passes_miller_rabin(number)

@@ -6,12 +6,26 @@ from typing import Any, BinaryIO
 
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.identity import Identity
+from hemm_torch.client.hybrid.matrices import Columns
 from hemm_torch.client.hybrid.model import HybridModel
 from hemm_torch.client.hybrid.server import LayerSpec, ServerModel
 from hemm_torch.client.public_keys import PUBLIC_KEYS, PublicKeys
 from hemm_torch.core import HemmError
-from hemm_torch.formats.codec import BOOL, TEXT, Codec, fields, in_format, mapping, optional, record
-from hemm_torch.formats.container import Sink
+from hemm_torch.formats.codec import (
+    BOOL,
+    COUNT,
+    POSITIVE,
+    SIZE,
+    TEXT,
+    Codec,
+    fields,
+    in_format,
+    mapping,
+    optional,
+    record,
+    shared,
+)
+from hemm_torch.formats.container import Sink, require
 from hemm_torch.formats.disk import FilePath, created, opened
 from hemm_torch.formats.document import Reader, Writer, reading
 from hemm_torch.formats.models import MODEL
@@ -27,12 +41,20 @@ _KINDS = ("model", "spec", "keys", "tensors")
 
 
 def _layers(server: ServerModel) -> dict[str, dict[str, Any]]:
-    return {name: {**vars(layer), "model": server[name]} for name, layer in server.specs.items()}
+    """Layers that share a request have one plan, which the file holds once."""
+    requests = {name: layer.columns.request if layer.columns else name for name, layer in server.specs.items()}
+    return {name: {**vars(layer), "model": server[requests[name]]} for name, layer in server.specs.items()}
 
 
 def _server_model(layers: dict[str, dict[str, Any]]) -> ServerModel:
-    specs = {name: LayerSpec(x["model"].spec, x["by_token"], x["identity"]) for name, x in layers.items()}
+    specs = {name: LayerSpec(x["model"].spec, *(x[part] for part in _LAYER)) for name, x in layers.items()}
     return ServerModel({name: layer["model"] for name, layer in layers.items()}, specs)
+
+
+def _check_layer(layer: LayerSpec) -> None:
+    if layer.columns:
+        ranges = [wanted.allowed for wanted in layer.spec.inputs.values()]
+        require(len(ranges) == 1 and ranges[0].low < 0 < ranges[0].high, "a linear layer has no range to scale rows to")
 
 
 def _by_layer(codec: Codec) -> Codec:
@@ -43,9 +65,13 @@ _IDENTITY = optional(
     in_format(2, record(Identity, weights=FINGERPRINT, others=FINGERPRINT, settings=mapping(TEXT, SCALARS)))
 )
 _WHOLE = {"model": MODEL, "spec": SPEC, "keys": PUBLIC_KEYS}
+_COLUMNS = record(
+    Columns, request=TEXT, start=COUNT, stop=SIZE, constant=optional(POSITIVE), largest=POSITIVE, most_ratio=POSITIVE
+)
+_LAYER = {"by_token": BOOL, "identity": _IDENTITY, "columns": optional(in_format(2, _COLUMNS))}
 _HYBRID = {
-    "model": _by_layer(fields(model=MODEL, by_token=BOOL, identity=_IDENTITY)).through(_layers, _server_model),
-    "spec": _by_layer(record(LayerSpec, spec=SPEC, by_token=BOOL, identity=_IDENTITY)),
+    "model": _by_layer(fields(model=shared(MODEL), **_LAYER)).through(_layers, _server_model),
+    "spec": _by_layer(record(LayerSpec, spec=shared(SPEC), **_LAYER).checked(_check_layer)),
 }
 
 

@@ -171,7 +171,7 @@ def _read_matrices(store: MatrixStore, reader: Reader) -> None:
         count, height, width = window.shape(store.rows.number)
         for _ in range(count):
             require(item := next(items, b""), "it has too few matrices")
-            expected = form.basis, form.extents((height, width))
+            expected = form.basis, form.extents((height, width)), form.width((height, width))
             store.ciphertexts.items.append(Ciphertext.from_bytes(form.basis.degree, item, expected))
     require(next(items, None) is None, "it has too many matrices")
 

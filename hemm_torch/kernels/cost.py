@@ -65,7 +65,7 @@ class CostModel:
             b, a = form.polynomials((height, width))
             seconds += count * b * (costs.encryption_seconds if up else costs.decryption_seconds)(form.basis)
             # A fresh ciphertext has a seed in place of its `a`.
-            nbytes += count * (b if up else b + a) * polynomial_bytes(form.basis)
+            nbytes += round(count * (b if up else b + a) * polynomial_bytes(form.basis))
         return Transfer(seconds, nbytes)
 
     def sending(self, count: int, *, up: bool) -> float:

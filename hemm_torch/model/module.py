@@ -1,11 +1,11 @@
 """The converted model: the server's part."""
 
-import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
+from xxhash import xxh3_64_intdigest
 
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.core import HemmError, observed, require_choice
@@ -87,7 +87,7 @@ class EncryptedModel(nn.Module):
 
     def _checksums(self) -> list[int]:
         tensors = (x.detach().cpu().to_dense().flatten().contiguous() for x in (*self.parameters(), *self.buffers()))
-        return [zlib.crc32(tensor.view(torch.uint8).numpy().data) for tensor in tensors]
+        return [xxh3_64_intdigest(tensor.view(torch.uint8).numpy().data) for tensor in tensors]
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -4,6 +4,8 @@
 //! that modular products run on fused multiply-adds. Scales are the caller's business.
 //! Each module uses only those declared before it.
 
+pub mod interruption;
+
 pub mod modulus;
 
 pub mod limb;
@@ -37,6 +39,8 @@ pub mod modular_gemm;
 pub mod combine;
 
 pub mod coefficients;
+
+pub mod packed_rows;
 
 pub mod chebyshev;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::interruption::checkpoint;
 use crate::modulus::{DOT_TERMS, Modulus};
 use crate::vectorized;
 
@@ -172,6 +173,7 @@ macro_rules! in_batches {
 
 /// `target += Σ factor · values`, where the values may be reduced residues of any prime.
 pub fn add_multiples<'a>(q: Modulus, target: &mut [f64], terms: impl Iterator<Item = (f64, &'a [f64])>) {
+    checkpoint();
     let terms: Vec<_> = terms.collect();
     in_batches!(terms, |batch| {
         let factors = batch.map(|(factor, _)| factor);
@@ -183,6 +185,7 @@ pub type PairTerm<'a, T> = (&'a [f64], [&'a [T]; 2]);
 
 /// `sums[k] += Σ shared · pair[k]`, reading from `start` on: the inner loop of products and of key switching.
 pub fn add_pair_products<T: Copy + Into<f64>>(q: Modulus, sums: [&mut [f64]; 2], start: usize, terms: &[PairTerm<T>]) {
+    checkpoint();
     let [first, second] = sums;
     in_batches!(terms, |batch| vectorized!(q.arch, { add_pairs(q, first, second, start, batch) }));
 }

@@ -1,5 +1,6 @@
 //! An integer matrix times residues, as one floating-point GEMM on digits of both.
 
+use crate::interruption::checkpoint;
 use crate::limb;
 use crate::modulus::Modulus;
 
@@ -36,6 +37,7 @@ impl SplitMatrix {
 
     /// `outputs += self · inputs`, where each input and output is a row of the same width.
     pub fn apply(&self, inputs: &[&[f64]], outputs: &mut [&mut [f64]], scratch: &mut Vec<f64>) {
+        checkpoint();
         let (q, width) = (self.q, inputs[0].len());
         let input_bits = q.bits().div_ceil(self.input_digits);
         let (height, stride) = (self.digits.len() / self.columns, width * self.input_digits as usize);

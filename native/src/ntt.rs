@@ -2,6 +2,7 @@
 //!
 //! Blocks are split depth first, so that only the top passes of a large ring leave the cache.
 
+use crate::interruption::checkpoint;
 use crate::modulus::Modulus;
 use crate::vectorized;
 
@@ -69,6 +70,7 @@ impl Ntt {
     }
 
     fn forward_with(&self, values: &mut [f64], finish: fn(Modulus, &mut [f64])) {
+        checkpoint();
         if values.len().ilog2().is_multiple_of(2) {
             return self.forward_block(values, 1, finish);
         }
@@ -81,6 +83,7 @@ impl Ntt {
 
     /// Takes reduced residues, and multiplies the result by `factor` on the way.
     pub fn inverse(&self, values: &mut [f64], factor: f64) {
+        checkpoint();
         let q = self.q;
         let factor = q.mul_reduced(factor, self.degree_inverse);
         if values.len().ilog2().is_multiple_of(2) {

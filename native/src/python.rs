@@ -14,6 +14,7 @@ use pyo3::pybacked::PyBackedBytes;
 use rayon::prelude::*;
 
 use crate::encoding::{Coefficients, Encoder};
+use crate::interruption::interruptible;
 use crate::{bytes, chebyshev, combine, encryption, evaluate, keyswitch, plaintext, ring, threads};
 
 // Limbs are freed and allocated at a great rate; the system allocator would fault them in anew.
@@ -67,8 +68,15 @@ fn common_limbs(mut counts: impl Iterator<Item = usize>) -> PyResult<usize> {
 
 /// Runs `work` on as many threads as `threads()` says.
 fn run<T: Send>(py: Python, threads: &Py<PyAny>, work: impl FnOnce() -> T + Send) -> PyResult<T> {
-    let pool = threads::pool(threads.call0(py)?.extract(py)?);
-    Ok(py.detach(|| pool.install(work)))
+    run_on(py, threads.call0(py)?.extract(py)?, work)
+}
+
+/// Runs `work` without the GIL. Python's signal handlers still run, and an exception from one stops the work.
+pub fn run_on<T: Send>(py: Python, threads: usize, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+    let pool = threads::pool(threads);
+    // It cannot attach while Python shuts down.
+    let poll = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
+    py.detach(|| interruptible(&pool, work, poll))
 }
 
 #[pyclass(frozen)]
@@ -393,6 +401,11 @@ fn evaluate_series(
     run(py, &threads, || parts.for_each(|part| chebyshev::evaluate(part, &coefficients, centre, radius)))
 }
 
+#[pyfunction]
+fn is_prime(number: u64) -> bool {
+    primal_check::miller_rabin(number)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -402,5 +415,7 @@ mod _native {
     use super::{bootstrapping::Bootstrapping, implicit::implicit_diagonals};
 
     #[pymodule_export]
-    use super::{Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey, evaluate_series, prime::Prime};
+    use super::{
+        Ciphertext, Plaintext, PublicKey, Ring, SecretKey, SwitchKey, evaluate_series, is_prime, prime::Prime,
+    };
 }

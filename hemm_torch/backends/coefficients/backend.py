@@ -1,7 +1,7 @@
 """The parameters of a plan in coefficient formats, and the part of the backend protocol that holds its keys."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -19,6 +19,8 @@ from hemm_torch.core.parameters import is_prime
 class CoefficientParameters(Parameters):
     """`base` is the largest modulus of any key or ciphertext. The client encrypts under no larger one."""
 
+    # It only describes the first input, so models that differ in it share keys.
+    scale_bits: int = field(compare=False)
     keys: tuple[KeySpec, ...]
     families: tuple[int, ...]
     """The sizes of the families of further secrets."""
@@ -29,7 +31,8 @@ class CoefficientParameters(Parameters):
 
     @property
     def rotation_keys(self) -> int:
-        return sum(key.rows for key in self.keys if key.kind in (Kind.AUTOMORPHISMS, Kind.IDENTITY, Kind.GENERATORS))
+        kinds = (Kind.AUTOMORPHISMS, Kind.IDENTITY, Kind.GENERATORS, Kind.PACKING)
+        return sum(key.rows for key in self.keys if key.kind in kinds)
 
     def validate(self) -> None:
         degree = self.ring_degree
@@ -82,6 +85,8 @@ class CoefficientBackend:
 
     def read_keys(self, items: Iterable[bytes], request: KeyRequest) -> Keys:
         return {
-            key: in_ntt_domain(Ciphertext.from_bytes(key.basis.degree, item, (key.basis, key.extents)))
+            key: in_ntt_domain(
+                Ciphertext.from_bytes(key.basis.degree, item, (key.basis, key.extents, key.basis.degree))
+            )
             for key, item in zip(self.parameters.keys, items, strict=True)
         }

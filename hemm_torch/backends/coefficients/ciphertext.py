@@ -21,7 +21,8 @@ Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 class Ciphertext:
     """An array of ciphertexts `(b, a)`, each part `(limbs, rows, ..., N)`, where `b + a·s` is the message plus noise.
 
-    Along an axis on which `a` has length 1, the ciphertexts share it and have different secrets.
+    Along an axis on which `a` has length 1, the ciphertexts share it and have different secrets. A format may cut `b`
+    to the coefficients that hold values, which then lie in one row of any length.
     """
 
     basis: Basis
@@ -54,23 +55,25 @@ class Ciphertext:
     def to_bytes(self) -> bytes:
         """Serializes as a line of JSON, then the residues of `b`, then those of `a` unless a seed stands for them."""
         header = [self.basis.primes, self.b.shape[1:-1], self.a.shape[1:-1], self.seed and self.seed.hex()]
+        header += [self.b.shape[-1]] * (self.b.shape[-1] != self.basis.degree)
         parts = (self.b,) if self.seed else (self.b, self.a)
         limbs = (kernel.pack(limb) for part in parts for kernel, limb in zip(self.basis.kernels, part, strict=True))
         return b"".join([json.dumps(header).encode(), b"\n", *limbs])
 
     @staticmethod
-    def from_bytes(degree: int, data: bytes, expected: tuple[Basis, Extents] | None = None) -> Ciphertext:
-        """Reads what `to_bytes` wrote. For untrusted bytes, the caller must give the `expected` primes and shapes."""
+    def from_bytes(degree: int, data: bytes, expected: tuple[Basis, Extents, int] | None = None) -> Ciphertext:
+        """Reads what `to_bytes` wrote. For untrusted bytes, give the `expected` primes, shapes and width of `b`."""
         try:
             line, _, body = data.partition(b"\n")
-            primes, b_shape, a_shape, seed = json.loads(line)
-            if expected and (tuple(primes), (tuple(b_shape), tuple(a_shape))) != (expected[0].primes, expected[1]):
+            primes, b_shape, a_shape, seed, *cut = json.loads(line)
+            basis, (width,) = Basis(degree, tuple(primes)), cut or [degree]
+            if expected and (basis, (tuple(b_shape), tuple(a_shape)), width) != expected:
                 raise ValueError("it has other primes or another shape than its format")
-            basis, shapes = Basis(degree, tuple(primes)), [b_shape] if seed else [b_shape, a_shape]
-            fits = all(0 < size == other or size == 1 < other for size, other in zip(a_shape, b_shape, strict=True))
-            if not fits or len(body) != sum(map(math.prod, shapes)) * polynomial_bytes(basis):
+            shapes = [(*b_shape, width), (*a_shape, degree)][: 1 if seed else 2]
+            size = sum(map(math.prod, shapes)) * polynomial_bytes(basis)
+            if min(*b_shape, *a_shape, width) < 1 or len(body) * degree != size:
                 raise ValueError("its length does not match its shape")
-            parts, start = [basis.empty((*shape, degree)) for shape in shapes], 0
+            parts, start = [basis.empty(shape) for shape in shapes], 0
             for part in parts:
                 for kernel, prime, limb in zip(basis.kernels, basis.primes, part, strict=True):
                     kernel.unpack(limb, body[start : (start := start + limb.size * prime.bit_length() // 8)])

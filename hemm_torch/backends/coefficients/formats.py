@@ -36,10 +36,14 @@ class Format:
     def families(self) -> tuple[int, ...]:
         return ()
 
-    def polynomials(self, shape: tuple[int, int]) -> tuple[int, int]:
-        """Returns the number of polynomials in `b` and in `a` for a matrix of this shape."""
+    def polynomials(self, shape: tuple[int, int]) -> tuple[float, int]:
+        """Returns the size of `b` and of `a` for a matrix of this shape, in whole polynomials."""
         b, a = self.extents(shape)
-        return math.prod(b), math.prod(a)
+        return math.prod(b) * self.width(shape) / self.basis.degree, math.prod(a)
+
+    def width(self, shape: tuple[int, int]) -> int:
+        """Returns the length of the last axis of `b`."""
+        return self.basis.degree
 
     def extents(self, shape: tuple[int, int]) -> Extents:
         rows, width = self._oriented(shape)

@@ -1,7 +1,7 @@
 """The public keys of coefficient formats, and key switching.
 
 A switching key is `(limbs, rows, digits · sources, N)` in the NTT domain. Its last prime is the special one, and each
-of the others is a digit.
+of the others is a digit. A packing key has a single prime, and its digits are runs of bits.
 """
 
 import math
@@ -31,6 +31,7 @@ class Kind(Enum):
     IDENTITY = "the secret itself"
     GENERATORS = "the secret's images under X^5 and under X^-1"
     PARTS = "the `fan` parts of the secret as a module"
+    PACKING = "the secret's image under each X^(1 + N/2^i), in `fan` digits"
     FAMILY = "each of a family of `size` secrets"
     MERGE = "`fan` groups under one family, to a family of `size` secrets that share an `a`"
 
@@ -48,13 +49,22 @@ class KeySpec:
 
     @property
     def rows(self) -> int:
-        return {Kind.AUTOMORPHISMS: self.basis.degree, Kind.GENERATORS: 2}.get(self.kind, self.size)
+        degree = self.basis.degree
+        rows = {Kind.AUTOMORPHISMS: degree, Kind.GENERATORS: 2, Kind.PACKING: degree.bit_length() - 1}
+        return rows.get(self.kind, self.size)
+
+    @property
+    def bits(self) -> tuple[int, int]:
+        """The bits of each digit of a packing key, and the low ones that it drops. Both add about as much noise."""
+        total = self.basis.modulus.bit_length()
+        digit = min((total - 2 + (self.fan + 1) // 2) // (self.fan + 1), total // self.fan)
+        return digit, total - self.fan * digit
 
     @property
     def extents(self) -> Extents:
         if self.kind is Kind.PUBLIC:
             return (1,), (1,)
-        terms = (len(self.basis) - 1) * self.fan
+        terms = max(1, len(self.basis) - 1) * self.fan
         return (self.rows, terms), (1 if self.kind is Kind.MERGE else self.rows, terms)
 
     @property
@@ -70,6 +80,10 @@ class KeySpec:
 
     def noise(self, key_noise: float = costs.ERROR) -> float:
         """Returns the standard deviation of the noise that one key switch adds."""
+        if self.kind is Kind.PACKING:
+            digit, dropped = (2**bits * costs.ROUNDING for bits in self.bits)
+            products = key_noise * digit * math.sqrt(self.fan * self.basis.degree)
+            return math.hypot(products, dropped * costs.secret_gain(self.basis.degree))
         *digits, special = self.basis.primes
         products = key_noise * costs.ROUNDING * math.hypot(*digits) * math.sqrt(self.fan * self.basis.degree)
         return math.hypot(products / special, costs.rounding_noise(self.basis.degree))
@@ -78,6 +92,11 @@ class KeySpec:
         basis, degree = self.basis, self.basis.degree
         if self.kind is Kind.PUBLIC:
             return in_ntt_domain(secret.encrypt(basis, np.zeros((len(basis), 1, degree)), secret.own))
+        if self.kind is Kind.PACKING:
+            own, (digit, dropped) = basis.reduce(secret.own[None]), self.bits
+            images = basis.substituted(own, [1 + (degree >> i) for i in range(self.rows)])
+            digits = np.stack([basis.scaled(images, 2 ** (dropped + i * digit)) for i in range(self.fan)], axis=2)
+            return in_ntt_domain(secret.encrypt(basis, digits, secret.own))
         sources = basis.scaled(self._sources(secret), basis.primes[-1])
         digits = np.zeros((*sources.shape[:2], len(basis) - 1, self.fan, degree))
         for digit in range(len(basis) - 1):

@@ -9,10 +9,9 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
-from tenseal import sealapi
 
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Plaintext, Secret
-from hemm_torch.backends.seal import files
+from hemm_torch.backends.seal import files, sealapi
 from hemm_torch.backends.seal.costs import SealCosts
 from hemm_torch.backends.seal.validation import Form
 from hemm_torch.core import Floats, HemmError, Matrix, Parameters, Traits
@@ -35,9 +34,9 @@ def refusing(action: str, remedy: str) -> Iterator[None]:
         raise HemmError(f"SEAL cannot {action}: {error}. {remedy}") from error
 
 
-def result_of(operation: Callable[..., None], *operands: object, kind: type[Any] = sealapi.Ciphertext) -> Any:
-    """Calls one of SEAL's functions, which write into their last argument, with a new object of that `kind`."""
-    result = kind()
+def result_of(operation: Callable[..., None], *operands: object, kind: type[Any] | None = None) -> Any:
+    """Calls one of SEAL's functions, which write into their last argument, with a new ciphertext or other `kind`."""
+    result = (kind or sealapi.Ciphertext)()
     operation(*operands, result)
     return result
 

@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from tenseal import sealapi
 
 from hemm_torch.backends.protocol import Ciphertext
+from hemm_torch.backends.seal import sealapi
 from hemm_torch.backends.seal.backend import SealBackend, SealKeys, result_of
 from hemm_torch.backends.seal.costs import SealBfvCosts
 from hemm_torch.core import ExactParameters, Floats, HemmError, Traits

@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from tenseal import sealapi
 
 from hemm_torch.backends.protocol import Ciphertext, Plaintext
-from hemm_torch.backends.seal import files
+from hemm_torch.backends.seal import files, sealapi
 from hemm_torch.backends.seal.backend import SealBackend, SealKeys, refusing, result_of
 from hemm_torch.core import Floats, HemmError
 

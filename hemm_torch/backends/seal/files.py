@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import zstandard
 from numpy.typing import NDArray
-from tenseal import sealapi
 
+from hemm_torch.backends.seal import sealapi
 from hemm_torch.core import HemmError
 
 HEADER = struct.Struct("<5sBxxQ")

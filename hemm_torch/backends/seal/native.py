@@ -12,12 +12,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from tenseal import sealapi
 
 from hemm_torch._native import Prime
 from hemm_torch.backends.native import NativeBackend, NativeKeys
 from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Secret
-from hemm_torch.backends.seal import files
+from hemm_torch.backends.seal import files, sealapi
 from hemm_torch.backends.seal.backend import SealKeys, result_of
 from hemm_torch.backends.seal.ckks import SealCkks
 from hemm_torch.core import Counts, Floats, HemmError, Traits

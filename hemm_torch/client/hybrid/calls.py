@@ -49,17 +49,31 @@ def fresh(inputs: Any) -> Any:
 def record_calls(net: nn.Module, layers: Mapping[str, nn.Module], items: Iterable[Any]) -> dict[str, list[Any]]:
     """Runs `net` on each of `items`, and returns the inputs of every call of each layer, by the layer's name."""
     calls: dict[str, list[Any]] = {name: [] for name in layers}
+    _watch(net, layers, items, lambda name, inputs: calls[name].append(fresh(inputs)))
+    return calls
 
-    def record(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+
+def first_readers(net: nn.Module, layers: Mapping[str, nn.Module], example: Any) -> dict[str, str]:
+    """Returns for each layer the first one that gets the very same tensors in all its calls, which may be itself."""
+    calls: dict[str, list[Any]] = {name: [] for name in layers}
+    _watch(net, layers, [example], lambda name, inputs: calls[name].append(inputs))
+    first: dict[tuple[int, ...], str] = {}
+    return {name: first.setdefault(tuple(map(id, inputs)), name) for name, inputs in calls.items()}
+
+
+def _watch(
+    net: nn.Module, layers: Mapping[str, nn.Module], items: Iterable[Any], see: Callable[[str, Any], None]
+) -> None:
+    def hook(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:
-            calls[name].append(fresh(as_inputs(positional_names(layer), args, kwargs)))
+            see(name, as_inputs(positional_names(layer), args, kwargs))
         except HemmError as error:
             raise HemmError(f"{name}: {error}") from None
 
     with ExitStack() as hooks:
         for name, layer in layers.items():
             # The layer's own hooks go with it to the server, so they must not have run yet.
-            hooks.enter_context(layer.register_forward_pre_hook(partial(record, name), prepend=True, with_kwargs=True))
+            hooks.enter_context(layer.register_forward_pre_hook(partial(hook, name), prepend=True, with_kwargs=True))
         for item in items:
             try:
                 call_with(net, fresh(item))
@@ -68,7 +82,6 @@ def record_calls(net: nn.Module, layers: Mapping[str, nn.Module], items: Iterabl
                     f"The model fails on the example or the calibration ({type(error).__name__}: {error}). Check "
                     "their shapes and types."
                 ) from error
-    return calls
 
 
 def calibration_items(calibration: Any, example: Any) -> Iterator[Any]:

@@ -32,8 +32,13 @@ class Identity:
         return {name: Identity(digest(x.state_dict()), others, settings_of(x)) for name, x in layers.items()}
 
 
-def require_same_layers(own: Mapping[str, Identity], served: Mapping[str, Identity | None]) -> None:
-    """Refuses layers with other settings, and another checkpoint. A net that is blank only in these layers is fine."""
+def require_same_layers(
+    own: Mapping[str, Identity], served: Mapping[str, Identity | None], absent: Collection[str]
+) -> None:
+    """Refuses layers with other settings, and another checkpoint.
+
+    A net that differs only in these layers gets a warning, unless it has no weights there: those are the `absent`.
+    """
     pairs = {name: (mine, theirs) for name, mine in own.items() if (theirs := served[name])}
     for name, (mine, theirs) in pairs.items():
         if difference := first_difference(mine.settings, theirs.settings):
@@ -44,7 +49,7 @@ def require_same_layers(own: Mapping[str, Identity], served: Mapping[str, Identi
             f"The net holds another checkpoint than the server: {differing} differ, and so do the weights around them. "
             "Load the server's checkpoint, or convert this one for the server."
         )
-    if differing:
+    if differing := [name for name in differing if name not in absent]:
         warnings.warn(f"The net's weights in {differing} are not the server's, which the results follow.", stacklevel=4)
 
 
@@ -80,3 +85,20 @@ def without_weights(layer: nn.Module) -> nn.Module:
     """Returns a copy that has the layer's modules and settings, and `None` for each tensor."""
     loose = (x for module in layer.modules() for x in vars(module).values() if isinstance(x, Tensor))
     return copy.deepcopy(layer, dict.fromkeys(map(id, (*layer.parameters(), *layer.buffers(), *loose))))
+
+
+def fill_absent_weights(net: nn.Module, layers: Mapping[str, nn.Module]) -> list[str]:
+    """Puts zeros, which take no memory, in place of the layers' tensors on the meta device. Returns those layers."""
+    absent = []
+    for name, layer in layers.items():
+        for tensors in (x for module in layer.modules() for x in (module._parameters, module._buffers)):
+            for key, x in tensors.items():
+                if x is not None and x.is_meta:
+                    tensors[key] = nn.Parameter(torch.zeros((), dtype=x.dtype).expand(x.shape), requires_grad=False)
+                    absent.append(name)
+    if left := [name for name, x in (*net.named_parameters(), *net.named_buffers()) if x.is_meta]:
+        raise HemmError(
+            f"{left[0]} is on the meta device. Load it: only a layer that a server has converted already may be "
+            "without its weights."
+        )
+    return absent

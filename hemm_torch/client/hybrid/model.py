@@ -11,15 +11,17 @@ from torch import nn
 
 from hemm_torch.backends.simulate import Simulator
 from hemm_torch.client.client import Client
-from hemm_torch.client.hybrid.calls import calibration_items, call_with, fresh, record_calls
-from hemm_torch.client.hybrid.identity import Identity, require_same_layers
+from hemm_torch.client.hybrid.calls import calibration_items, call_with, first_readers, fresh, record_calls
+from hemm_torch.client.hybrid.channels import Channel, Server, open_channels
+from hemm_torch.client.hybrid.identity import Identity, fill_absent_weights, require_same_layers
 from hemm_torch.client.hybrid.keys import clients_for
 from hemm_torch.client.hybrid.probes import agree, tensors_in
-from hemm_torch.client.hybrid.remote import Channel, RemoteLayer, Server
-from hemm_torch.client.hybrid.report import Report, Traffic
+from hemm_torch.client.hybrid.remote import RemoteLayer
+from hemm_torch.client.hybrid.report import Link, Report, Traffic
 from hemm_torch.client.hybrid.selection import replace_layers, select_layers
 from hemm_torch.client.hybrid.server import convert_layers
 from hemm_torch.compiler.convert import convert
+from hemm_torch.compiler.options import require_number
 from hemm_torch.core import HemmError, observed
 from hemm_torch.model.spec import Spec
 from hemm_torch.nn.registry import copied, without_nested_tensors
@@ -31,11 +33,11 @@ class HybridModel(nn.Module):
     `client_model` is a copy of the net without the named layers' weights, and `server_model` answers its requests.
     """
 
-    def __init__(self, client_model: nn.Module, server_model: Any, channels: Sequence[Channel]) -> None:
+    def __init__(self, client_model: nn.Module, server_model: Any, channels: Sequence[Channel], link: Link) -> None:
         super().__init__()
         self.client_model, self.server_model = client_model, server_model
         self.training = client_model.training
-        self._channels = channels
+        self._channels, self._link = channels, link
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.client_model(*args, **kwargs)
@@ -48,6 +50,7 @@ class HybridModel(nn.Module):
             len(self._key_sizes),
             sum(self._key_sizes),
             min(_security(channel.client) for channel in self._channels) or None,
+            self._link,
         )
 
     def reset_report(self) -> None:
@@ -77,9 +80,13 @@ def hybrid(
     server: Server | None = None,
     *,
     calibration: Any = None,
+    bandwidth: float = Link.bandwidth,
+    latency: float = Link.latency,
     **options: Any,
 ) -> HybridModel:
     """Returns a copy of `net` in which only the named layers run encrypted, with a round trip for each call.
+
+    Linear layers that read the same tensor share one round trip.
 
     Args:
         example: Inputs of the whole net: a tensor, a tuple, or a dict of keyword arguments.
@@ -87,36 +94,40 @@ def hybrid(
         client: A function that makes a `Client` from a spec, or one `Client` whose keys serve every layer. By default
             layers with the same parameters share a new set of keys.
         server: Gets each request as `server(name, encrypted_inputs)`, in place of `server_model`. If it has the
-            `specs` of a `server_model`, nothing is converted, and `net` may be blank in the named layers.
+            `specs` of a `server_model`, nothing is converted, and the named layers of `net` may be on the meta device.
         calibration: Inputs of the whole net, from which each layer's are gathered. By default the example.
+        bandwidth: The bytes a second between client and server, by default 100 Mbit/s. Plans weigh traffic by it.
+        latency: The seconds of a round trip. The report counts it in the time on the link.
         options: Those of `convert`. `cache_bytes` is for all layers together.
     """
     _check_arguments(net, client, server, options)
+    require_number("bandwidth", bandwidth, 0, exclusive=True)
+    require_number("latency", latency, 0)
     with torch.inference_mode(False), torch.no_grad():
         client_model = without_nested_tensors(copied(net))
         selected = select_layers(client_model, layers)
+        identities = Identity.of_layers(client_model, selected, getattr(server, "specs", selected))
+        absent = fill_absent_weights(client_model, selected if hasattr(server, "specs") else {})
         examples = _first_calls(client_model, selected, example)
         server_model: Any = server
-        identities = Identity.of_layers(client_model, selected, getattr(server, "specs", selected))
         if not hasattr(server, "specs"):
             items = [example] if calibration is None else calibration_items(calibration, example)
-            calibrations = record_calls(client_model, selected, items)
-            generates = hasattr(client_model, "generate")
-            server_model = convert_layers(selected, examples, calibrations, identities, options, generates=generates)
+            calls, readers = record_calls(client_model, selected, items), first_readers(client_model, selected, example)
+            own, generates = {**options, "bandwidth": bandwidth}, hasattr(client_model, "generate")
+            server_model = convert_layers(selected, examples, calls, readers, identities, own, generates=generates)
         elif missing := [name for name in selected if name not in server_model.specs]:
             raise HemmError(f"The server has no layers {missing}. Name some of {list(server_model.specs)}.")
         specs = {name: server_model.specs[name] for name in selected}
         for layer in specs.values():
             layer.require_all_encrypted()
-        require_same_layers(identities, {name: layer.identity for name, layer in specs.items()})
+        require_same_layers(identities, {name: layer.identity for name, layer in specs.items()}, absent)
         remotes = _replace_with_remote(client_model, selected, example)
 
     clients = clients_for({name: layer.spec for name, layer in specs.items()}, client or _default_client(options))
-    answer = server_model if server is None else server
-    channels = [Channel(name, layer.by_token, clients[name], answer) for name, layer in specs.items()]
+    channels = open_channels(specs, clients, server_model if server is None else server)
     for channel in channels:
         remotes[channel.name].connect(channel, (specs[channel.name].identity or identities[channel.name]).weights)
-    return HybridModel(client_model, server_model, channels)
+    return HybridModel(client_model, server_model, channels, Link(bandwidth, latency))
 
 
 def _check_arguments(net: object, client: object, server: object, options: Mapping[str, Any]) -> None:

@@ -1,62 +1,14 @@
 """The client's stand-in for a layer that runs on the server."""
 
 from collections.abc import Callable
-from threading import Lock
-from time import perf_counter
-from typing import Any, NoReturn, TypeAlias
+from typing import Any
 
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import nn
 
-from hemm_torch.client.client import Client
-from hemm_torch.client.hybrid.calls import as_inputs, call_with, positional_names
+from hemm_torch.client.hybrid.calls import as_inputs, positional_names
+from hemm_torch.client.hybrid.channels import Channel
 from hemm_torch.client.hybrid.identity import digest, first_difference, settings_of, without_weights
-from hemm_torch.client.hybrid.probes import as_tokens, tensors_in
-from hemm_torch.client.hybrid.report import Traffic
 from hemm_torch.core import HemmError, OutOfRange
-from hemm_torch.tensor import EncryptedTensor
-
-Server: TypeAlias = Callable[[str, Any], Any]
-
-
-class Channel:
-    """Makes one layer's round trips. It is not a module, which keeps a local server out of the client's weights."""
-
-    def __init__(self, name: str, by_token: bool, client: Client, server: Server) -> None:
-        self.name, self.client, self.traffic = name, client, Traffic()
-        self._by_token, self._server, self._lock = by_token, server, Lock()
-
-    def __call__(self, inputs: Any) -> Any:
-        first = tensors_in(inputs)[0]
-        if not self._by_token:
-            return tree_map_only(Tensor, lambda y: y.to(first.device), self._round_trip(inputs))
-        if len({x.shape[:-1] for x in tensors_in(inputs)}) > 1:
-            raise HemmError("Its inputs differ in their leading dimensions, as the example's did not. Expand them.")
-        try:
-            results = self._round_trip(as_tokens(inputs))
-        except OutOfRange as error:
-            raise OutOfRange.merged([error], first.shape[1:-1].numel()) from None
-        return tree_map_only(Tensor, lambda y: y.reshape(first.shape[:-1] + y.shape[1:]).to(first.device), results)
-
-    def _round_trip(self, inputs: Any) -> Any:
-        client, start = self.client, perf_counter()
-        general = client.spec.signature is None
-        request = tree_map_only(Tensor, client.encrypt, inputs) if general else call_with(client.encrypt, inputs)
-        sent = perf_counter()
-        response = self._server(self.name, request)
-        received = perf_counter()
-        results = client.decrypt(response)
-        client_seconds = sent - start + perf_counter() - received
-        trip = Traffic(1, _nbytes(request), _nbytes(response), client_seconds, received - sent)
-        with self._lock:
-            self.traffic += trip
-        return results
-
-    def __reduce__(self) -> NoReturn:
-        raise HemmError(
-            "A hybrid model and its client_model hold secret keys, and cannot be pickled or copied. Pass on "
-            "server_model, or client_model.state_dict()."
-        )
 
 
 class RemoteLayer(nn.Module):
@@ -106,7 +58,3 @@ class RemoteLayer(nn.Module):
 
 def _keep_inputs(*_: object) -> None:
     return None
-
-
-def _nbytes(structure: Any) -> int:
-    return sum(leaf.nbytes for leaf in tree_leaves(structure) if isinstance(leaf, EncryptedTensor))

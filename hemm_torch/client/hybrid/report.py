@@ -27,10 +27,26 @@ class Traffic:
         return [f"{self.round_trips:,}", *map(size, sizes), *map(duration, times)]
 
 
+@dataclass(frozen=True)
+class Link:
+    """The network between client and server."""
+
+    bandwidth: float = 12.5e6
+    """The bytes a second, in either direction."""
+    latency: float = 0.02
+    """The seconds of a round trip."""
+
+    def seconds(self, traffic: Traffic) -> float:
+        return traffic.round_trips * self.latency + (traffic.bytes_up + traffic.bytes_down) / self.bandwidth
+
+    def __str__(self) -> str:
+        return f"{8 * self.bandwidth / 1e6:,.4g} Mbit/s and {1000 * self.latency:.4g} ms"
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     layers: Mapping[str, Traffic]
-    """The traffic of each layer that the server runs, by name."""
+    """The traffic of each layer that the server runs, by name. A shared request counts for the one that sent it."""
     client_layers: list[str]
     """The outermost modules that run wholly on the client."""
     key_sets: int
@@ -38,10 +54,16 @@ class Report:
     """The total size of all public keys, which a server needs only once."""
     security: int | None
     """The least security of any set of keys, in bits, or `None` if one is insecure or simulated."""
+    link: Link = Link()
 
     @property
     def total(self) -> Traffic:
         return sum(self.layers.values(), Traffic())
+
+    @property
+    def link_seconds(self) -> float:
+        """The predicted time that all this traffic spends on the link."""
+        return self.link.seconds(self.total)
 
     def __repr__(self) -> str:
         header = ["on the server", "round trips", "up", "down", "client", "server"]
@@ -50,6 +72,7 @@ class Report:
         return (
             f"{table([header, *rows])}\n"
             f"On the client, in the clear: {', '.join(self._client_patterns()) or 'no other layer'}.\n"
+            f"On a link of {self.link}, the traffic takes {duration(self.link_seconds)}.\n"
             f"Public keys: {size(self.key_bytes)} in {self.key_sets} set(s), {protection}."
         )
 

@@ -1,6 +1,8 @@
 """The server's part of a hybrid model: each named layer, converted on the inputs that it gets inside the net."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from hemm_torch.client.hybrid.calls import call_with
 from hemm_torch.client.hybrid.identity import Identity
+from hemm_torch.client.hybrid.matrices import Affine, Columns, Request, as_affine
 from hemm_torch.client.hybrid.probes import as_tokens, is_affine, tensors_in, treats_tokens_alike
 from hemm_torch.compiler.convert import convert
 from hemm_torch.compiler.options import require_number
@@ -33,6 +36,8 @@ class LayerSpec:
     """Whether the layer's inputs are sent as `(tokens, features)`, and so may have any leading dimensions."""
     identity: Identity | None = None
     """What shows whether the client's net is the same. A model of format 1 has none."""
+    columns: Columns | None = None
+    """Its place in the answer, if it is a linear layer whose rows the client scales."""
 
     def require_all_encrypted(self) -> None:
         if self.spec.signature and self.spec.signature.plain:
@@ -72,32 +77,63 @@ def convert_layers(
     layers: Mapping[str, nn.Module],
     examples: Mapping[str, Any],
     calibrations: Mapping[str, Sequence[Any]],
+    first_readers: Mapping[str, str],
     identities: Mapping[str, Identity],
     options: Mapping[str, Any],
     *,
     generates: bool,
 ) -> ServerModel:
-    """Converts each layer. If the net `generates` text, they are tuned for one new token in each sequence."""
+    """Converts each layer. If the net `generates` text, they are tuned for one new token in each sequence.
+
+    `first_readers` has for each layer the first one that reads the same input.
+    """
     if idle := [name for name in layers if not calibrations[name]]:
         raise HemmError(f"The calibration never reaches {idle}. Give inputs that do, in an iterable not yet used up.")
     cache_bytes = options.get("cache_bytes", _CACHE_BYTES)
     require_number("cache_bytes", cache_bytes, 0)
     algorithms = _algorithms_by_layer(options.get("algorithm"), list(layers))
-    models, specs = {}, {}
+    by_token = {name: treats_tokens_alike(x, [examples[name], *calibrations[name]]) for name, x in layers.items()}
+    affine = {name: is_affine(layer, examples[name]) for name, layer in layers.items()}
+
+    def calibration_of(name: str) -> list[Any]:
+        return [tree_map(_joined, *as_tokens(calibrations[name]))] if by_token[name] else list(calibrations[name])
+
+    def options_for(name: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        tuned = {"batch_sizes": len(tensors_in(examples[name])[0])} if generates and by_token[name] else {}
+        own = {"algorithm": algorithms[name], "cache_bytes": cache_bytes // len(layers)}
+        return {**defaults, **tuned, **options, **own}
+
+    matrices: dict[tuple[str, Any], dict[str, Affine]] = defaultdict(dict)
     for name, layer in layers.items():
-        example, calibration = examples[name], list(calibrations[name])
-        defaults = dict(_AFFINE_DEFAULTS) if is_affine(layer, example) else {}
-        if by_token := treats_tokens_alike(layer, [example, *calibration]):
-            if generates:
-                defaults["batch_sizes"] = len(tensors_in(example)[0])
-            example, calibration = as_tokens(example), [tree_map(_joined, *as_tokens(calibration))]
-        own = {"calibration": calibration, "algorithm": algorithms[name], "cache_bytes": cache_bytes // len(layers)}
-        try:
-            models[name] = convert(layer, example, **{**defaults, **options, **own})
-        except HemmError as error:
-            raise type(error)(f"{name}: {error}") from error
-        specs[name] = LayerSpec(models[name].spec, by_token, identities[name])
-    return ServerModel(models, specs)
+        # Scaling needs real numbers, and an algorithm for an inner layer needs that layer to stay.
+        scalable = options.get("scheme", "ckks") == "ckks" and not isinstance(algorithms[name], Mapping)
+        if scalable and affine[name] and by_token[name] and (matrix := as_affine(layer, as_tokens(examples[name]))):
+            matrices[first_readers[name], algorithms[name]][name] = matrix
+
+    models, specs, groups = {}, {}, list(matrices.values())
+    for group in groups:
+        if (request := Request(group, *calibration_of(first := next(iter(group))))).is_precise:
+            defaults = {"margin": _AFFINE_DEFAULTS["margin"], "batch_sizes": len(as_tokens(examples[first]))}
+            with _naming(first):
+                for name, (model, columns) in request.converted(options_for(first, defaults)).items():
+                    models[name], specs[name] = model, LayerSpec(model.spec, True, identities[name], columns)
+        elif len(group) > 1:
+            groups += [{name: matrix} for name, matrix in group.items()]
+    for name in (name for name in layers if name not in models):
+        example = as_tokens(examples[name]) if by_token[name] else examples[name]
+        with _naming(name):
+            own = options_for(name, _AFFINE_DEFAULTS if affine[name] else {})
+            models[name] = convert(layers[name], example, **own, calibration=calibration_of(name))
+        specs[name] = LayerSpec(models[name].spec, by_token[name], identities[name])
+    return ServerModel(models, {name: specs[name] for name in layers})
+
+
+@contextmanager
+def _naming(layer: str) -> Iterator[None]:
+    try:
+        yield
+    except HemmError as error:
+        raise type(error)(f"{layer}: {error}") from error
 
 
 def _joined(*values: Any) -> Any:
@@ -113,5 +149,6 @@ def _algorithms_by_layer(algorithm: Any, layers: Sequence[str]) -> dict[str, Any
     return {
         name: algorithm.get(name)
         or {key.removeprefix(f"{name}."): forced for key, forced in algorithm.items() if key.startswith(f"{name}.")}
+        or None
         for name in layers
     }

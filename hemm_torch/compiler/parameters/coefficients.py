@@ -15,6 +15,7 @@ from hemm_torch.compiler.problem import PlanningProblem
 from hemm_torch.core import LARGEST, Floats, HemmError, Interval
 from hemm_torch.ir.cipher import Program
 from hemm_torch.ir.graph import Graph, Linear, MatMul, Node, PlainInput, Sum
+from hemm_torch.kernels.cost import USUAL_BANDWIDTH
 from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
 from hemm_torch.kernels.matmul.blas.problem import Factor, NoPrimes, Problem, Ring
 from hemm_torch.kernels.matmul.operands import Shape, Side
@@ -22,7 +23,7 @@ from hemm_torch.kernels.matmul.task import Task
 
 # The modulus spans this many times the proved bound, so that a damaged ciphertext shows.
 SPAN = 2.25
-_NOISE_SAFETY = 8
+NOISE_SAFETY = 8
 # This share of a product's allowed noise may come from an earlier product.
 _EARLIER_SHARE = 0.5
 
@@ -40,7 +41,7 @@ class NoiseBudget:
         values = Graph(graph.inputs, tuple(x for node in self.windows for x in node.sources)).evaluate(problem.inputs)
         self.of_outputs: dict[Node, float] = {}
         for node, largest in zip(graph.outputs, problem.largest, strict=True):
-            deviation = largest * 2.0**-problem.options.precision / _NOISE_SAFETY
+            deviation = largest * 2.0**-problem.options.precision / NOISE_SAFETY
             self.of_outputs[node] = min(deviation, self.of_outputs.get(node, math.inf))
         self.allowed = defaultdict(lambda: math.inf, self.of_outputs)
         self.products: dict[Node, Problem] = {}
@@ -64,7 +65,7 @@ class NoiseBudget:
         """Returns a magnitude that no allowed inputs make the node pass, so that it never overflows."""
         if node not in self.problem.ranges.proved:
             raise HemmError(f"{node.names[0]} may pass {LARGEST:.3g}. Scale the values down.")
-        reach = self.problem.ranges.proved[node].magnitude + _NOISE_SAFETY * self.of_outputs.get(node, 0)
+        reach = self.problem.ranges.proved[node].magnitude + NOISE_SAFETY * self.of_outputs.get(node, 0)
         return Interval(-reach, reach).widened(0.02).high
 
     def parameters(self, program: Program, kernels: Sequence[CoefficientKernel]) -> CoefficientParameters:
@@ -96,7 +97,8 @@ class NoiseBudget:
             factors.append(Factor(Side.WEIGHTS, most, max(most, _largest_norm(weights[None], 2))))
         (_, n, p), (left, right) = result.shape(max(self.problem.rows)), factors
         shape, span = Shape(n, windows[0].shape(1)[2], p), SPAN * self.bound(node)
-        return Problem(shape, result, left, right, span, self.allowed[node], self.problem.options.rlwe_only)
+        rlwe_only, bandwidth = self.problem.options.rlwe_only, self.problem.options.bandwidth or USUAL_BANDWIDTH
+        return Problem(shape, result, left, right, span, self.allowed[node], rlwe_only, bandwidth=bandwidth)
 
 
 def _largest_norm(stack: Floats, axis: int) -> float:

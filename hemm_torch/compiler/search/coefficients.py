@@ -73,7 +73,9 @@ class CoefficientSearch(Search):
         if len(products) != 1 or len(set(graph.outputs)) > 1:
             return False
         dense = not isinstance(products[0], Linear) or products[0].weights.is_dense
-        return dense and product_terms(products[0]) * max(self.problem.rows) >= LEAST_TERMS
+        # On a stated link, even a small product has much to gain in traffic.
+        least = 0 if self.options.bandwidth else LEAST_TERMS
+        return dense and product_terms(products[0]) * max(self.problem.rows) >= least
 
     def _objection(self) -> str | None:
         if self.options.exact:
@@ -105,7 +107,7 @@ class CoefficientSearch(Search):
         orientations = max(len(own.orientations) for own in budget.products.values())
         for orientation, limbs in product(range(orientations), range(1, _MOST_LIMBS + 1)):
             variants = {x: kind.kernels_for(budget.task(x, ring, limbs, orientation)) for x, kind in algorithms.items()}
-            for number in range(max(map(len, variants.values()))):
+            for number in range(max(map(len, variants.values())) * all(variants.values())):
                 try:
                     kernels = {x: _boosted(own[number % len(own)]) for x, own in variants.items()}
                     scheduled = schedule_in_coefficients(budget, kernels)

@@ -11,6 +11,7 @@ import numpy as np
 from hemm_torch.backends.coefficients.basis import contiguous
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.formats import Format, Interleaved
+from hemm_torch.backends.coefficients.packed_rows import PackedRows
 from hemm_torch.backends.evaluator import Evaluator
 from hemm_torch.deploy.ray.dispatch import Dispatch
 from hemm_torch.kernels.matmul.algorithm import MatrixProduct
@@ -25,7 +26,8 @@ def multiply_in_tiles(
     """Rows of the left factor are split first, as that sends each only once; then columns of a plain right one."""
     algorithm = cast(CoefficientKernel, operation.kernel)
     result, p = algorithm.formats.result, algorithm.problem.shape.p
-    wanted = math.ceil(dispatch.workers / len(products))
+    # Packed rows share all their polynomials, so such a product stays whole.
+    wanted = 1 if isinstance(result, PackedRows) else math.ceil(dispatch.workers / len(products))
     rows = _ranges(n, _row_grain(algorithm), wanted)
     columns = _ranges(p, _rank(result) if result.transposed else p, math.ceil(wanted / len(rows)))
 
@@ -72,6 +74,8 @@ def _ranges(length: int, grain: int, wanted: int) -> list[tuple[int, int]]:
 
 def _strip(algorithm: CoefficientKernel, x: Ciphertext, start: int, stop: int) -> Ciphertext:
     left, grain = algorithm.formats.left, _row_grain(algorithm)
+    if isinstance(left, PackedRows):
+        return x
     if not left.transposed:
         return x.rows(start, stop).map(contiguous)
     # A shared-a group has an axis of its own, unless it came as plain RLWE.

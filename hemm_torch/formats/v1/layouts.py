@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from hemm_torch.backends.coefficients.formats import Format, Interleaved, Raised, Rgsw, SharedA, StructuredA
+from hemm_torch.backends.coefficients.packed_rows import PackedResults, PackedRows
 from hemm_torch.core import EMPTY, within
 from hemm_torch.formats.arrays import INDEX_VECTOR
-from hemm_torch.formats.codec import BOOL, POSITIVE, SIZE, many, one_of, optional, record, whole
+from hemm_torch.formats.codec import BOOL, POSITIVE, SIZE, in_format, many, one_of, optional, record, row, whole
 from hemm_torch.formats.container import require
 from hemm_torch.formats.v1.parameters import BASIS, FAMILY
 from hemm_torch.layouts.coefficients import Stack
@@ -40,6 +41,12 @@ def _check_raised(form: Raised) -> None:
     require(form.inner.degree == form.basis.degree, "its moduli are of two rings")
 
 
+def _check_packed(form: PackedRows) -> None:
+    require(len(form.basis) == 1 and not form.transposed, "its rows are not packed under one prime")
+    for rows in (2**bits for bits in range(len(form.packings))):
+        require(form.packing(rows).groups <= rows and form.packing(rows).block, "its rows do not fit its polynomials")
+
+
 ARRANGEMENT = record(
     Arrangement, shape=many(SIZE, most=32), row_dims=many(whole(0, 31), most=32), least_batch=SIZE.or_else(1)
 ).checked(_check_arrangement)
@@ -60,6 +67,7 @@ WINDOW = record(
 ).checked(_check_window)
 
 _FORMAT_FIELDS = {"basis": BASIS, "scale": POSITIVE, "transposed": BOOL, "group": FAMILY.or_else(1)}
+_PACKED_FIELDS = {**_FORMAT_FIELDS, "packings": in_format(2, many(row(POWER_OF_TWO, POWER_OF_TWO), least=1, most=16))}
 FORMAT = one_of(
     {
         "rlwe": record(Format, **_FORMAT_FIELDS),
@@ -68,6 +76,8 @@ FORMAT = one_of(
         "interleaved": record(Interleaved, **_FORMAT_FIELDS, rank=POWER_OF_TWO).checked(
             lambda form: require(form.rank <= form.basis.degree, "its rank exceeds its ring degree")
         ),
+        "packed-rows": record(PackedRows, **_PACKED_FIELDS).checked(_check_packed),
+        "packed-results": record(PackedResults, **_PACKED_FIELDS).checked(_check_packed),
         "raised": record(Raised, **_FORMAT_FIELDS, inner=BASIS).checked(_check_raised),
         "rgsw": record(Rgsw, **_FORMAT_FIELDS, inner=BASIS).checked(_check_raised),
     }

@@ -14,6 +14,7 @@ from hemm_torch.kernels.bootstrap.registry import METHODS
 MOST_PRIMES = 256
 _LARGEST_RING = 2**17
 _LARGEST_FAMILY = 2**20
+_MOST_DIGITS = 8
 
 RING_DEGREE = whole(16, _LARGEST_RING).checked(lambda n: require(n.bit_count() == 1, "it is not a power of two"))
 LEVEL = whole(0, MOST_PRIMES)
@@ -33,6 +34,9 @@ def _check_coefficients(parameters: CoefficientParameters) -> None:
     for key in parameters.keys:
         require(key.basis.degree == widest.degree and key.basis.modulus <= widest.modulus, "a key is of another ring")
         require(set(key.families) <= {1, *parameters.families}, "a key is under secrets that do not exist")
+        if key.kind is Kind.PACKING:
+            require(len(key.basis) == key.size == 1 and key.fan <= _MOST_DIGITS, "a packing key has other digits")
+            continue
         require(key.kind is Kind.PUBLIC or len(key.basis) > 1, "a key has no special prime")
         require(key.size == 1 or key.kind in (Kind.FAMILY, Kind.MERGE), "a key has a size that its kind does not take")
         divided = {Kind.PARTS: widest.degree, Kind.MERGE: key.size}.get(key.kind, 1)
@@ -51,6 +55,7 @@ _KEY_KIND = named(
         "parts": Kind.PARTS,
         "family": Kind.FAMILY,
         "merge": Kind.MERGE,
+        "packing": Kind.PACKING,
     }
 )
 _KEY_SPEC = record(KeySpec, kind=_KEY_KIND, basis=BASIS, size=FAMILY, fan=FAMILY)

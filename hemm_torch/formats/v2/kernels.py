@@ -26,11 +26,13 @@ from hemm_torch.formats.v1.layouts import FORMAT, POWER_OF_TWO, TILING, WINDOW
 from hemm_torch.formats.v1.parameters import BASIS, FAMILY, RING_DEGREE
 from hemm_torch.formats.v1.variants import ATTENTION, PRODUCT_SHAPE, SIDE, grid_kernel
 from hemm_torch.formats.v2.weights import LISTED
+from hemm_torch.kernels.cost import USUAL_BANDWIDTH
 from hemm_torch.kernels.matmul.additive.cussen import Cussen
 from hemm_torch.kernels.matmul.additive.schoolbook import Schoolbook
 from hemm_torch.kernels.matmul.additive.strassen import Strassen
 from hemm_torch.kernels.matmul.blas.algorithm import Formats
 from hemm_torch.kernels.matmul.blas.mlwe import Mlwe
+from hemm_torch.kernels.matmul.blas.packed_rows import PackedProduct
 from hemm_torch.kernels.matmul.blas.precomputed import Precomputed
 from hemm_torch.kernels.matmul.blas.problem import Factor, Problem, Ring
 from hemm_torch.kernels.matmul.blas.residues import Blas
@@ -99,6 +101,7 @@ _PROBLEM = record(
     deviation=POSITIVE,
     rlwe_only=BOOL,
     mirrored=BOOL,
+    bandwidth=POSITIVE.or_else(USUAL_BANDWIDTH),
 )
 _HEAD = {
     "problem": _PROBLEM,
@@ -125,6 +128,7 @@ KERNEL = one_of(
         "blas-precomputed": record(Precomputed, **_WEIGHTS),
         "blas-transpose": record(Transpose, **_HEAD, **_TRANSPOSING, result_limbs=whole(1, 16)),
         "blas-transpose-weights": record(WithWeights, **_WEIGHTS, **_TRANSPOSING),
+        "packed-rows": record(PackedProduct, **_HEAD, digits=whole(1, 8), formats=_FORMATS),
         "blas-rgsw": record(ExternalProduct, **_HEAD, three_keys=BOOL, raised=BASIS, formats=_FORMATS),
     }
 )

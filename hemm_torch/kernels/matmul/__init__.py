@@ -2,7 +2,7 @@
 
 # Importing an algorithm registers it.
 from hemm_torch.kernels.matmul.additive import cussen, schoolbook, strassen
-from hemm_torch.kernels.matmul.blas import mlwe, precomputed, residues, rgsw, shared_a, transpose
+from hemm_torch.kernels.matmul.blas import mlwe, packed_rows, precomputed, residues, rgsw, shared_a, transpose
 from hemm_torch.kernels.matmul.grids import Cells, ProductAlgorithm
 from hemm_torch.kernels.matmul.registry import algorithms, register_algorithm
 from hemm_torch.kernels.matmul.slots import (

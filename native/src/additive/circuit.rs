@@ -2,6 +2,8 @@
 
 use group::Group;
 
+use crate::interruption::checkpoint;
+
 pub const ADD: u32 = 0;
 pub const SUBTRACT: u32 = 1;
 pub const MULTIPLY: u32 = 2;
@@ -40,6 +42,7 @@ impl Circuit<'_> {
         let mut registers = vec![G::identity(); self.registers];
         registers[ZERO + 1..].iter_mut().zip(inputs).for_each(|(register, input)| *register = input);
         for instruction in self.code {
+            checkpoint();
             let [target, left, right] = [1, 2, 3].map(|field| instruction[field] as usize);
             registers[target] = match instruction[0] {
                 ADD if left == ZERO => registers[right],

@@ -9,15 +9,11 @@ use rayon::prelude::*;
 use super::circuit::Circuit;
 use super::curve::Curve;
 use super::{elgamal, logarithm};
-use crate::threads;
+use crate::interruption::checkpoint;
+use crate::python::run_on as run;
 
-fn run<T: Send>(py: Python, threads: usize, work: impl FnOnce() -> T + Send) -> T {
-    let pool = threads::pool(threads);
-    py.detach(|| pool.install(work))
-}
-
-fn map<A: Sync, B: Send>(py: Python, threads: usize, items: &[A], each: impl Fn(&A) -> B + Send + Sync) -> Vec<B> {
-    run(py, threads, || items.par_iter().map(each).collect())
+fn map<A: Sync, B: Send>(py: Python, threads: usize, items: &[A], each: impl Fn(&A) -> B + Sync) -> PyResult<Vec<B>> {
+    run(py, threads, || items.par_iter().inspect(|_| checkpoint()).map(&each).collect())
 }
 
 fn invalid(what: &str) -> PyErr {
@@ -44,7 +40,7 @@ macro_rules! bindings {
                 #[new]
                 fn new(py: Python, radius: i32, threads: usize) -> PyResult<Self> {
                     let table = (radius > 0).then(|| run(py, threads, || logarithm::Table::new(radius)));
-                    table.map(Self).ok_or_else(|| invalid("radius"))
+                    table.ok_or_else(|| invalid("radius"))?.map(Self)
                 }
             }
 
@@ -62,7 +58,7 @@ macro_rules! bindings {
                     group::GroupEncoding::to_bytes(&self.0.0).to_vec()
                 }
 
-                fn encrypt(&self, py: Python, values: Vec<i64>, threads: usize) -> Vec<Ciphertext> {
+                fn encrypt(&self, py: Python, values: Vec<i64>, threads: usize) -> PyResult<Vec<Ciphertext>> {
                     map(py, threads, &values, |&value| Ciphertext(self.0.encrypt(value)))
                 }
             }
@@ -90,7 +86,7 @@ macro_rules! bindings {
                     PublicKey(self.0.public())
                 }
 
-                fn encrypt(&self, py: Python, values: Vec<i64>, threads: usize) -> Vec<Ciphertext> {
+                fn encrypt(&self, py: Python, values: Vec<i64>, threads: usize) -> PyResult<Vec<Ciphertext>> {
                     map(py, threads, &values, |&value| Ciphertext(self.0.encrypt(value)))
                 }
 
@@ -101,9 +97,10 @@ macro_rules! bindings {
                     table: &Table,
                     bound: i64,
                     threads: usize,
-                ) -> Option<Bound<'py, PyArray1<i64>>> {
-                    let points = map(py, threads, &xs, |x| self.0.unmask(&x.get().0));
-                    run(py, threads, || table.0.logarithms(&points, bound)).map(|values| PyArray1::from_vec(py, values))
+                ) -> PyResult<Option<Bound<'py, PyArray1<i64>>>> {
+                    let points = map(py, threads, &xs, |x| self.0.unmask(&x.get().0))?;
+                    let values = run(py, threads, || table.0.logarithms(&points, bound))?;
+                    Ok(values.map(|values| PyArray1::from_vec(py, values)))
                 }
             }
 
@@ -124,25 +121,30 @@ macro_rules! bindings {
                     return Err(invalid("circuit"));
                 }
                 let xs: Vec<_> = xs.iter().map(|x| &x.get().0).collect();
-                Ok(run(py, threads, || elgamal::evaluate(&circuit, &xs)).into_iter().map(Ciphertext).collect())
+                Ok(run(py, threads, || elgamal::evaluate(&circuit, &xs))?.into_iter().map(Ciphertext).collect())
             }
 
             /// Adds `values` to each run of that many ciphertexts.
             #[pyfunction]
-            fn shift(py: Python, xs: Vec<Py<Ciphertext>>, values: Vec<i64>, threads: usize) -> Vec<Ciphertext> {
-                let messages = map(py, threads, &values, |&value| Point::whole(value));
+            fn shift(
+                py: Python,
+                xs: Vec<Py<Ciphertext>>,
+                values: Vec<i64>,
+                threads: usize,
+            ) -> PyResult<Vec<Ciphertext>> {
+                let messages = map(py, threads, &values, |&value| Point::whole(value))?;
                 let pairs: Vec<_> = xs.iter().zip(messages.iter().cycle()).collect();
                 map(py, threads, &pairs, |(x, message)| Ciphertext(x.get().0.shifted(message)))
             }
 
             #[pyfunction]
-            fn write(py: Python, xs: Vec<Py<Ciphertext>>, threads: usize) -> Vec<Vec<u8>> {
+            fn write(py: Python, xs: Vec<Py<Ciphertext>>, threads: usize) -> PyResult<Vec<Vec<u8>>> {
                 map(py, threads, &xs, |x| x.get().0.write())
             }
 
             #[pyfunction]
             fn read(py: Python, items: Vec<PyBackedBytes>, threads: usize) -> PyResult<Vec<Ciphertext>> {
-                let xs = map(py, threads, &items, |item| elgamal::Ciphertext::read(item));
+                let xs = map(py, threads, &items, |item| elgamal::Ciphertext::read(item))?;
                 xs.into_iter().map(|x| x.map(Ciphertext).ok_or_else(|| invalid("point"))).collect()
             }
         }

@@ -1,7 +1,7 @@
 //! Arithmetic modulo one prime on NumPy arrays, a *row* (the last axis) at a time. Sources broadcast to the target.
 
 use numpy::ndarray::{ArrayViewD, ArrayViewMutD};
-use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
+use numpy::{PyReadonlyArray2, PyReadonlyArrayDyn, PyReadwriteArrayDyn};
 use pulp::Arch;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -11,6 +11,7 @@ use super::{require, run};
 use crate::coefficients::{self, Conversion};
 use crate::modulus::{Modulus, PRIME_LIMIT};
 use crate::ntt::Ntt;
+use crate::packed_rows::{PackingKeys, Product, Sizes};
 use crate::sampling::{self, PublicSeed};
 use crate::{bytes, limb, modular_gemm};
 
@@ -27,6 +28,10 @@ fn rows<'a>(source: &'a ArrayViewD<f64>, shape: &[usize]) -> PyResult<Vec<&'a [f
     // SAFETY: each row is a contiguous part of `source`, which is borrowed for 'a; only the broadcast view is local.
     let row = |row: &[f64]| unsafe { std::slice::from_raw_parts(row.as_ptr(), width) };
     lanes.rows().into_iter().map(|lane| lane.to_slice().map(row).ok_or_else(misfit)).collect()
+}
+
+fn pairs<'a>([b, a]: &'a [ArrayViewD<f64>; 2], shape: &[usize]) -> PyResult<Vec<[&'a [f64]; 2]>> {
+    Ok(rows(b, shape)?.into_iter().zip(rows(a, shape)?).map(Into::into).collect())
 }
 
 fn rows_mut<'a>(target: &'a mut ArrayViewMutD<f64>) -> PyResult<Vec<&'a mut [f64]>> {
@@ -65,8 +70,9 @@ impl Prime {
         Ok(with_last(target, &[self.degree]))
     }
 
-    fn packed_size(&self) -> usize {
-        self.degree / 8 * self.q.bits() as usize
+    fn packed_size(&self, width: usize) -> PyResult<usize> {
+        require(width > 0 && width.is_multiple_of(8), "a row must fill whole bytes")?;
+        Ok(width / 8 * self.q.bits() as usize)
     }
 }
 
@@ -146,6 +152,41 @@ impl Prime {
         run(py, &self.threads, || coefficients::tweak(self.q, &mut rows, inverse))
     }
 
+    /// See [`Product`]. The target is `(results, 2, N)`, the inputs `(groups, chunks, N)`, the weights
+    /// `(outputs, features)` and the keys `(log N, digits, N)`.
+    fn multiply_packed_rows(
+        &self,
+        mut target: Target,
+        inputs: [Source; 2],
+        weights: PyReadonlyArray2<i32>,
+        keys: [Source; 2],
+        sizes: [usize; 3],
+        bits: [u32; 2],
+    ) -> PyResult<()> {
+        let ([chunk, block, fan], [digit_bits, dropped_bits]) = (sizes, bits);
+        let (py, degree, (outputs, features)) = (target.py(), self.degree, weights.as_array().dim());
+        let (inputs, keys) = (inputs.each_ref().map(|x| x.as_array()), keys.each_ref().map(|x| x.as_array()));
+        let (&[groups, _, _], &[_, digits, _]) = (inputs[0].shape(), keys[0].shape()) else { return Err(misfit()) };
+        let nested = [chunk, fan, groups].iter().all(|x| x.is_power_of_two()) && fan <= chunk;
+        let filled = outputs * features * digits > 0 && (1..=degree / chunk.max(1)).contains(&block);
+        require(nested && filled && (1..53).contains(&digit_bits), "the sizes do not fit the ring")?;
+        let results = (outputs.div_ceil(block) * groups).div_ceil(fan);
+        require(target.as_array().shape() == [results, 2, degree], "the target must hold each result")?;
+
+        let inputs = pairs(&inputs, &[groups, features.div_ceil(chunk), degree])?;
+        let digits = pairs(&keys, &[degree.ilog2() as usize, digits, degree])?.chunks(digits).map(Vec::from).collect();
+        let (sizes, keys) =
+            (Sizes { degree, features, chunk, block, groups, fan }, PackingKeys { digits, digit_bits, dropped_bits });
+        let (weights, mut array) = (weights.as_slice()?, target.as_array_mut());
+        let mut rows = rows_mut(&mut array)?;
+        run(py, &self.threads, || {
+            let product = Product::new(self.q, &self.ntt, sizes, keys, weights, &inputs);
+            rows.par_chunks_mut(2).enumerate().for_each(|(number, parts)| {
+                parts.iter_mut().zip(product.result(number)).for_each(|(row, part)| row.copy_from_slice(&part));
+            });
+        })
+    }
+
     /// See [`Conversion`]. The first axis of both arrays numbers the primes.
     #[staticmethod]
     fn convert(
@@ -198,10 +239,10 @@ impl Prime {
 
     fn pack(&self, py: Python, source: Source) -> PyResult<Vec<u8>> {
         let source = source.as_array();
-        require(source.shape().last() == Some(&self.degree), "a row must be a polynomial")?;
+        let size = self.packed_size(*source.shape().last().ok_or_else(misfit)?)?;
         let rows = rows(&source, source.shape())?;
         let pack = |row: &&[f64]| {
-            let mut packed = Vec::with_capacity(self.packed_size());
+            let mut packed = Vec::with_capacity(size);
             bytes::pack(self.q, row, &mut packed);
             packed
         };
@@ -209,14 +250,14 @@ impl Prime {
     }
 
     fn unpack(&self, py: Python, mut target: Target, packed: &[u8]) -> PyResult<()> {
-        self.polynomials(&target)?;
+        let size = self.packed_size(width(&target))?;
         let mut array = target.as_array_mut();
         let rows = rows_mut(&mut array)?;
-        require(packed.len() == rows.len() * self.packed_size(), "the bytes do not have the length of the residues")?;
+        require(packed.len() == rows.len() * size, "the bytes do not have the length of the residues")?;
         let unpack = |(row, packed): (&mut [f64], &[u8])| {
-            bytes::unpack(self.q, packed, self.degree).map(|limb| row.copy_from_slice(&limb))
+            bytes::unpack(self.q, packed, row.len()).map(|limb| row.copy_from_slice(&limb))
         };
-        run(py, &self.threads, || rows.into_par_iter().zip(packed.par_chunks(self.packed_size())).try_for_each(unpack))?
+        run(py, &self.threads, || rows.into_par_iter().zip(packed.par_chunks(size)).try_for_each(unpack))?
             .map_err(PyValueError::new_err)
     }
 }

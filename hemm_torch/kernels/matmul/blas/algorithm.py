@@ -29,7 +29,7 @@ from hemm_torch.layouts.coefficients import CoefficientLayout
 _FACTOR_SHARE = 0.6
 OWN_SHARE = 0.5
 # Scales lie on a grid, so that they tell little of the weights and the calibration.
-_STEPS_TO_A_BIT = 8
+STEPS_TO_A_BIT = 8
 NOT_IN_COEFFICIENTS = (
     "it needs keys and formats of its own, which hemm.convert arranges for a model of products and sums"
 )
@@ -181,17 +181,18 @@ class CoefficientKernel(Kernel, Algorithm):
         fresh = costs.encryption_noise(self.ring.degree, public=self.problem.rlwe_only)
         return fresh, fresh if self.problem.both_encrypted else costs.DITHER
 
+    @property
+    def least_scales(self) -> tuple[float, float]:
+        """The scales at which the noise of each factor is within its share."""
+        problem = self.problem
+        gains = zip(self.factor_noises, (problem.right.norm, problem.left.norm), strict=True)
+        bits = (math.log2(noise * norm / _FACTOR_SHARE / problem.deviation) for noise, norm in gains)
+        left, right = (2 ** (math.ceil(STEPS_TO_A_BIT * x) / STEPS_TO_A_BIT) for x in bits)
+        return left, right
+
     @decided
     def scales(self) -> tuple[float, float]:
-        problem = self.problem
-        left, right = (
-            2
-            ** (
-                math.ceil(_STEPS_TO_A_BIT * math.log2(noise * norm / _FACTOR_SHARE / problem.deviation))
-                / _STEPS_TO_A_BIT
-            )
-            for noise, norm in zip(self.factor_noises, (problem.right.norm, problem.left.norm), strict=True)
-        )
+        left, right = self.least_scales
         return left * 2**self.boost, right
 
     @property
@@ -211,11 +212,16 @@ class CoefficientKernel(Kernel, Algorithm):
     def weight_norm(self) -> float:
         return math.hypot(self.problem.right.norm * self.scales[1], costs.DITHER * math.sqrt(self.problem.shape.m))
 
-    @cached_property
-    def deviation(self) -> float:
-        """The standard deviation of the noise in the product."""
+    @property
+    def factor_deviation(self) -> float:
+        """The standard deviation of the noise that the two factors bring into the product."""
         problem = self.problem
         left = math.hypot(self.factor_noises[0], self.conversion_noise) / self.scales[0]
         right = self.factor_noises[1] / self.scales[1]
         both = left * right * math.sqrt(problem.shape.m)
-        return math.hypot(left * problem.right.norm, right * problem.left.norm, both, self.own_noise / self.scale)
+        return math.hypot(left * problem.right.norm, right * problem.left.norm, both)
+
+    @cached_property
+    def deviation(self) -> float:
+        """The standard deviation of all noise in the product."""
+        return math.hypot(self.factor_deviation, self.own_noise / self.scale)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from hemm_torch.backends.coefficients.basis import LEAST_PRIME, PRIME_BITS, Basis
 from hemm_torch.backends.coefficients.transposition import Transposer
 from hemm_torch.core.parameters import is_prime, primes_below
+from hemm_torch.kernels.cost import USUAL_BANDWIDTH
 from hemm_torch.kernels.matmul.operands import Shape, Side
 from hemm_torch.layouts.window import Window
 
@@ -38,6 +39,8 @@ class Problem:
     """Whether inputs and results are plain RLWE ciphertexts, and inputs may come from the public key."""
     mirrored: bool = False
     """Whether this is the transpose of the model's product."""
+    bandwidth: float = USUAL_BANDWIDTH
+    """The bytes a second that traffic is weighed by."""
 
     @property
     def orientations(self) -> list[Problem]:
