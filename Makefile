@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEPENDENCIES := $(VENV)/.dependencies-installed
+EXTRAS := examples mlflow openfhe paillier ray server transformers
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --requirements pyproject.toml
 OPENFHE_VENV := .venv-openfhe
 OPENFHE_BIN := $(OPENFHE_VENV)/bin
 EXTENSION := hemm_torch/_native.abi3.so
@@ -12,9 +14,9 @@ CRATE_SOURCES := native/Cargo.toml $(shell find native/src)
 
 .PHONY: setup demo bench test test-native test-openfhe test-install lint
 
-setup: $(EXTENSION)
+setup: $(DEPENDENCIES) $(EXTENSION)
 
-demo: setup
+demo: $(EXTENSION)
 	$(BIN)/python -m examples.mnist $(ARGS)
 
 bench: setup $(OPENFHE_VENV)/.dependencies-installed
@@ -53,11 +55,18 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
-$(DEPENDENCIES): pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --python $(BIN)/python --requirements pyproject.toml --all-extras
+$(VENV)/.demo-installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --extra demo "maturin>=1.9,<2"
 	touch $@
 
-$(EXTENSION): $(DEPENDENCIES) $(CRATE_SOURCES)
+$(DEPENDENCIES): $(VENV)/.demo-installed
+	$(INSTALL) --extra dev
+	for extra in $(EXTRAS); do \
+		$(INSTALL) --extra $$extra || echo "The $$extra extra cannot be installed here, so its tests will be skipped."; \
+	done
+	touch $@
+
+$(EXTENSION): $(VENV)/.demo-installed $(CRATE_SOURCES)
 	. $(BIN)/activate && maturin develop --release --uv
 	touch $@
 

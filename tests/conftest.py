@@ -1,6 +1,8 @@
 import logging
 import os
+import re
 import sys
+from importlib.util import find_spec
 from unittest import mock
 
 import pytest
@@ -8,6 +10,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import hemm_torch as hemm
+from hemm_torch.backends.seal import sealapi
 from tests.support import REAL_BACKENDS
 
 # MLflow would start its telemetry while the tests are collected.
@@ -17,6 +20,20 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+EXTRAS = "fastapi|gmpy2|matplotlib|mlflow|mlxtend|phe|PIL|psutil|ray|skimage|tenseal|timm|torchvision|transformers"
+
+if not find_spec("tenseal"):
+    sealapi.library = lambda: pytest.skip("TenSEAL is not installed", allow_module_level=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Skips a file of tests that imports an extra which this Python lacks."""
+    report = yield
+    if report.failed and (found := re.search(f"No module named '({EXTRAS})'", report.longreprtext)):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, f"{found[1]} is not installed")
+    return report
 
 
 @pytest.fixture(autouse=True)

@@ -41,9 +41,10 @@ def run_blocks(checkpoint: str, sentence: str, layer: int, block: str | None, ou
     text = tokenizer(
         [sentence, *SENTENCES], padding="max_length", max_length=length, truncation=True, return_tensors="pt"
     )
-    tokens, whole = net(**text, output_hidden_states=True).hidden_states[layer], net.encoder.layer[layer]
+    tokens = net(**text, output_hidden_states=True).hidden_states[layer]
+    whole: Any = net.encoder.layer[layer]
     inputs = tokens, text["attention_mask"].bool()[:, None, None]
-    work = {
+    work: dict[str, tuple[nn.Module, tuple[Any, ...]]] = {
         "attention": (whole.attention, inputs),
         "feed-forward": (FeedForward(whole), (whole.attention(*inputs)[0],)),
         "whole": (whole, inputs),

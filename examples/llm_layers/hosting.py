@@ -57,9 +57,13 @@ def hosted(checkpoint: str, folder: Path, head: bool) -> Iterator[str]:
 
 def connected(folder: Path, url: str) -> tuple[hemm.HybridModel, Any]:
     """Returns the client's model and its tokenizer. The server's layers stay on the meta device, and take no memory."""
-    with register_module_parameter_registration_hook(lambda _, __, x: nn.Parameter(x.to("meta"))):
+    with register_module_parameter_registration_hook(_on_meta):
         net: Any = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder / "client"))  # type: ignore[no-untyped-call]
     net.load_state_dict(load_file(folder / "client" / "weights.safetensors"), strict=False, assign=True)
     net.generation_config, server = GenerationConfig.from_pretrained(folder / "client"), hemm.connect(url)
     model = hemm.hybrid(net.eval(), EXAMPLE, list(server.specs), server=server)
     return model, AutoTokenizer.from_pretrained(folder / "client")
+
+
+def _on_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
+    return nn.Parameter(parameter.to("meta"))

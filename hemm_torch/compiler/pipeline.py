@@ -4,11 +4,13 @@ With the logger `hemm_torch.compiler` at the level DEBUG, it shows the IR after 
 """
 
 import logging
+from functools import partial
 from typing import Any, TypeVar
 
 from hemm_torch.approx.activation import Approximation
 from hemm_torch.backends.cache import PlaintextCache
 from hemm_torch.backends.coefficients.gemm import Gemm
+from hemm_torch.compiler.accuracy import accuracy
 from hemm_torch.compiler.approximate.composites import expand_composites
 from hemm_torch.compiler.approximate.decisions import with_gaps
 from hemm_torch.compiler.approximate.degrees import choose_polynomials, warn_of_few_rows
@@ -35,6 +37,7 @@ from hemm_torch.compiler.simplify.polynomials import gather_polynomials
 from hemm_torch.compiler.trace.capture import capture
 from hemm_torch.compiler.trace.client import warn_of_tables
 from hemm_torch.core import Floats
+from hemm_torch.core.observation import offer
 from hemm_torch.core.progress import stage
 from hemm_torch.ir.cipher import Program
 from hemm_torch.ir.graph import Graph, Node
@@ -91,8 +94,8 @@ def compile_model(
     picks_margins = options.margin is None and not options.exact
     ranges = find_ranges(graph, inputs, margin, checked=options.check_ranges, tails=picks_margins)
     ranges = with_gaps(graph, ranges, options.tolerance, options.precision)
-    outputs = zip(interface.outputs, graph.outputs, strict=True)
-    largest = [_yardstick(output, ranges.results[node], options) for output, node in outputs]
+    exact = [(output, ranges.results[node]) for output, node in zip(interface.outputs, graph.outputs, strict=True)]
+    largest = [_yardstick(output, results, options) for output, results in exact]
 
     stage("Approximating", 0.3)
     polynomials = choose_polynomials(graph, inputs, ranges, largest, options.tolerance)
@@ -116,6 +119,7 @@ def compile_model(
     problem = PlanningProblem(graph, ranges, series, reaches, shown, inputs, largest, rows, batched, options)
     chosen = choose_plan(problem)
     plan, cache_bytes = write_plan(chosen, quantization, options.memory_bytes)
+    offer(partial(accuracy, programs_of(chosen)[0], inputs, exact, options))
 
     return Compiled(
         interface,

@@ -1,6 +1,7 @@
 """The converted model: the server's part."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from hemm_torch.model.compiled import Compiled
 from hemm_torch.model.plan import Plan, Step
 from hemm_torch.model.signature import Key
 from hemm_torch.model.spec import Spec
+from hemm_torch.runtime.executor import rows_in_a_pass
 from hemm_torch.tensor import EncryptedTensor, encrypted_in
 
 
@@ -100,3 +102,22 @@ class EncryptedModel(nn.Module):
 
     def __getitem__(self, position: Any) -> Any:
         return self.network[position]
+
+
+def run_with_progress(model: EncryptedModel, inputs: Any, report: Callable[[float], object]) -> Any:
+    """Runs encrypted inputs, and gives `report` the share of the predicted time that is done after each step."""
+    done = 0.0
+
+    # This runs only once the model has checked the inputs.
+    @cache
+    def total() -> float:
+        compiled, values = model._compiled, model._bind((inputs,), {})
+        packing, rows = compiled.keys_and_packing(values)[1], encrypted_in(values)[0].store.rows.number
+        passes = -(-rows // rows_in_a_pass(compiled.programs[packing], rows))
+        return passes * sum(step.seconds for step in model.plan.schedules[packing].steps) or 1.0
+
+    def advance(step: Step) -> None:
+        nonlocal done
+        report(done := min(1.0, done + step.seconds / total()))
+
+    return model(inputs, progress=advance)

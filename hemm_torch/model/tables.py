@@ -1,7 +1,9 @@
-"""Reads a `pandas.DataFrame` by the names of its columns. pandas stays optional, and is never imported here."""
+"""Reads a table by the names of its columns: a `pandas.DataFrame`, or a `Table`. pandas is never imported here."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,16 @@ from numpy.typing import NDArray
 from hemm_torch.core import HemmError
 
 
+@dataclass(frozen=True)
+class Table:
+    """Named columns. `numbers` reads the one at a position, so that columns which no model needs may hold text."""
+
+    columns: tuple[str, ...]
+    numbers: Callable[[int], NDArray[Any]]
+
+
 def is_table(value: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+    return isinstance(value, Table) or ("pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame))
 
 
 def column_names(table: Any) -> tuple[str, ...]:
@@ -20,20 +30,23 @@ def column_names(table: Any) -> tuple[str, ...]:
 
 def table_values(table: Any, what: str, names: Sequence[str] | None = None) -> NDArray[Any]:
     """Returns these columns, or else all, as `(rows, columns)` numbers. No error quotes what a cell holds."""
-    held, columns = column_names(table), []
-    for name in held if names is None else names:
-        cells = table.iloc[:, _position(name, held, what)]
-        # Dates would turn into nanoseconds.
-        numbers = sys.modules["pandas"].to_numeric(cells.astype(str) if cells.dtype.kind in "mM" else cells, "coerce")
-        if (missing := numbers.isna().to_numpy()).any():
-            row, count = int(missing.argmax()), int(missing.sum())
-            is_empty = cells.isna().iloc[row] or not str(cells.iloc[row]).strip()
-            raise HemmError(
-                f"{what} has {'an empty cell' if is_empty else 'text'} in the column {name!r}, in row {row}"
-                f"{f' and {count - 1:,} more' * (count > 1)}, counted from 0. Give a number in every cell."
-            )
-        columns.append(np.array(numbers.tolist()))
+    held, numbers = column_names(table), table.numbers if isinstance(table, Table) else partial(_numbers, table, what)
+    columns = [numbers(_position(name, held, what)) for name in (held if names is None else names)]
     return np.stack(columns, 1) if columns else np.zeros((len(table), 0))
+
+
+def _numbers(frame: Any, what: str, position: int) -> NDArray[Any]:
+    cells, name = frame.iloc[:, position], column_names(frame)[position]
+    # Dates would turn into nanoseconds.
+    numbers = sys.modules["pandas"].to_numeric(cells.astype(str) if cells.dtype.kind in "mM" else cells, "coerce")
+    if (missing := numbers.isna().to_numpy()).any():
+        row, count = int(missing.argmax()), int(missing.sum())
+        is_empty = cells.isna().iloc[row] or not str(cells.iloc[row]).strip()
+        raise HemmError(
+            f"{what} has {'an empty cell' if is_empty else 'text'} in the column {name!r}, in row {row}"
+            f"{f' and {count - 1:,} more' * (count > 1)}, counted from 0. Give a number in every cell."
+        )
+    return np.array(numbers.tolist())
 
 
 def _position(name: str, held: Sequence[str], what: str) -> int:

@@ -26,15 +26,18 @@ def execute(
     An input is `Ciphertexts`, or else `(rows, features)` plain numbers in its unit. Those are encrypted with the
     client's public key, unless the program takes them in the clear.
     """
-    rows, first = context.rows, program.inputs[0].type.layout
-    block_bytes = 2 * plaintext_bytes(program.parameters, max(program.live_limbs, default=0))
-    size = first.lanes * max(1, _BYTES_IN_A_PASS // block_bytes) if block_bytes and isinstance(first, Tiling) else rows
-    passes = []
+    rows, size, passes = context.rows, rows_in_a_pass(program, context.rows), []
     for start in range(0, rows, size):
         own = replace(context, rows=min(size, rows - start), first_row=start)
         parts = [_part(own, value.type, x) for value, x in zip(program.inputs, inputs, strict=True)]
         passes.append(_run(program, own, parts, observer))
     return [Ciphertexts.join(parts) for parts in zip(*passes, strict=True)]
+
+
+def rows_in_a_pass(program: Program, rows: int) -> int:
+    first = program.inputs[0].type.layout
+    block_bytes = 2 * plaintext_bytes(program.parameters, max(program.live_limbs, default=0))
+    return first.lanes * max(1, _BYTES_IN_A_PASS // block_bytes) if block_bytes and isinstance(first, Tiling) else rows
 
 
 def _part(context: Context, own: Type, x: Data) -> Data:

@@ -119,8 +119,8 @@ class Request:
     @cached_property
     def usual_precision(self) -> float:
         """What gives the calibrated outputs their usual bits, as far as `packed-rows` can."""
-        norms = (float(torch.linalg.vector_norm(self._weights, order, dim=1).max()) for order in (1, 2))
-        noise = NOISE_SAFETY * least_deviation(*norms, math.sqrt(_FULL_FEATURES))
+        bound, norm = (float(torch.linalg.vector_norm(self._weights, order, dim=1).max()) for order in (1, 2))
+        noise = NOISE_SAFETY * least_deviation(bound, norm, math.sqrt(_FULL_FEATURES))
         return min(_MOST_BITS + self.lost_bits, math.log2(self._gain / noise)) if self._gain else 0.0
 
     @property
@@ -176,7 +176,7 @@ def _appending(spec: Spec, constant: float) -> Spec:
     """Returns the spec with a client that appends the constant itself, so that the model takes what the layer takes."""
     ((key, wanted),) = spec.inputs.items()
     rows, features = wanted.arrangement.shape
-    call = "aten.constant_pad_nd.default", ((Register(0), [0, 1], constant), {})
+    call: tuple[str, Any] = "aten.constant_pad_nd.default", ((Register(0), [0, 1], constant), {})
     program = PlainProgram({key: replace(wanted.arrangement, shape=(rows, features - 1))}, 1, [call], [1], 2)
     preparation = Preparation(spec.user_signature, {}, program, {key: torch.float64}, {key: wanted.arrangement})
     return replace(spec, preparation=preparation)

@@ -1,66 +1,86 @@
-"""Plain tensors in .npy and .safetensors files. Neither format runs code."""
+"""Plain tensors in the files of NumPy, PyTorch and safetensors. None is read in a way that can run code."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
-from safetensors import SafetensorError
 
 from hemm_torch.core import HemmError
+from hemm_torch.deploy.cli.spreadsheets import csv_bytes
 from hemm_torch.formats.disk import created
-from hemm_torch.model.signature import Key
 
-SUFFIXES = (".npy", ".safetensors")
+WRITTEN = (".npy", ".safetensors", ".csv")
 
 
-def require_suffix(path: Path, suffixes: Sequence[str] = SUFFIXES) -> None:
-    if path.suffix not in suffixes:
-        raise HemmError(
-            f"{path} is not a {' or '.join(suffixes)} file. Give one: other formats, such as PyTorch's, may run code."
-        )
+def _read_npy(path: Path) -> Any:
+    # Mapping it refuses pickled objects, and a shape that is larger than the file.
+    return np.lib.format.open_memmap(path, mode="r")
+
+
+def _read_npz(path: Path) -> Any:
+    with np.load(path, allow_pickle=False) as archive:
+        return {name.removeprefix("arr_"): array for name, array in archive.items()}
+
+
+def _read_torch(path: Path) -> Any:
+    if torch.__version__ < "2.6":
+        raise HemmError(f"{path} may run code under a PyTorch before 2.6. Upgrade it, or give a .safetensors file.")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise HemmError(f"{path} holds more than tensors, and may run code. Save a tensor or a state_dict.") from None
+
+
+READERS: dict[str, Callable[[Path], Any]] = {
+    ".npy": _read_npy,
+    ".npz": _read_npz,
+    ".safetensors": safetensors.torch.load_file,
+    ".pt": _read_torch,
+    ".pth": _read_torch,
+}
+
+
+def suffix_among(path: Path, suffixes: Sequence[str]) -> str:
+    if (suffix := path.suffix.lower()) not in suffixes:
+        raise HemmError(f"{path} has no known format. End its name with {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
+    return suffix
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise HemmError(f"{path} is not a file. Check the path.")
 
 
 def read_arrays(path: Path) -> dict[str, torch.Tensor]:
-    """Returns the tensors of a file by name. The one tensor of a .npy file has the empty name."""
-    require_suffix(path)
-    if not path.is_file():
-        raise HemmError(f"{path} is not a file. Check the path.")
+    """Returns the tensors of a file by name, or by position in a list. One that is alone may have the empty name."""
+    suffix = suffix_among(path, list(READERS))
+    require_file(path)
     try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        # Mapping it refuses pickled objects, and a shape that is larger than the file.
-        array = np.lib.format.open_memmap(path, mode="r")
-        return {"": torch.from_numpy(np.array(array, array.dtype.newbyteorder("=")))}
-    except (OSError, OverflowError, SafetensorError, SyntaxError, TokenError, TypeError, ValueError) as error:
-        raise HemmError(f"{path} cannot be read as numbers ({error}). Save it again as {path.suffix}.") from error
+        held = READERS[suffix](path)
+        parts = (
+            held
+            if isinstance(held, Mapping)
+            else dict(enumerate(held))
+            if isinstance(held, tuple | list)
+            else {"": held}
+        )
+        return {str(name): _tensor(value) for name, value in parts.items()}
+    except HemmError:
+        raise
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        raise HemmError(f"{path} cannot be read as numbers ({error}). Save it again as {suffix}.") from error
 
 
-def read_inputs(paths: Sequence[Path], keys: Sequence[Key] = ()) -> dict[Key, torch.Tensor]:
-    """Reads the inputs of a call. A tensor that is alone in its file goes by position, unless `keys` has its name.
-
-    Named inputs never go by position: a .safetensors file keeps no order, so neither does a model converted on one.
-    """
-    known, positions = {str(key): key for key in keys}, [key for key in keys if isinstance(key, int) or len(keys) == 1]
-    inputs: dict[Key, torch.Tensor] = {}
-    for position, path in enumerate(paths):
-        if not (arrays := read_arrays(path)):
-            raise HemmError(f"{path} holds no tensor. Give a file with one or more.")
-        for name, tensor in arrays.items():
-            if len(arrays) == 1 and name not in known:
-                key = positions[position] if position < len(positions) else str(path) if keys else position
-            else:
-                key = known.get(name, int(name) if name.isdecimal() else name)
-            if key in inputs:
-                raise HemmError(f"{path} gives input {key!r} a second time. Give each once.")
-            inputs[key] = tensor
-    if keys and set(inputs) != set(keys):
-        remedy = "a file for each, in that order" if positions else "a .safetensors file with those names"
-        raise HemmError(f"The model takes the inputs {list(keys)}, but the files give {list(inputs)}. Give {remedy}.")
-    return inputs
+def _tensor(value: Any) -> torch.Tensor:
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(np.array(value, value.dtype.newbyteorder("=")))
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"it holds a {type(value).__name__} in place of a tensor")
+    return value.detach()
 
 
 def named_tensors(structure: Any) -> dict[str, torch.Tensor]:
@@ -72,15 +92,26 @@ def named_tensors(structure: Any) -> dict[str, torch.Tensor]:
 
 
 def write_arrays(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
-    first, *others = tensors.values()
-    if path.suffix == ".npy" and (others or first.dtype == torch.bfloat16):
+    suffix, (first, *others) = suffix_among(path, WRITTEN), tensors.values()
+    if suffix == ".npy" and (others or first.dtype == torch.bfloat16):
         held = f"the tensors {list(tensors)}" if others else "bfloat16"
         raise HemmError(f"{path} cannot hold {held}. Write to a .safetensors file.")
     with created(path) as stream:
-        if path.suffix == ".npy":
+        if suffix == ".npy":
             np.save(stream, first.numpy(), allow_pickle=False)
+        elif suffix == ".csv":
+            stream.write(csv_bytes(tensors, path))
         else:
             stream.write(safetensors.torch.save({name: x.contiguous().clone() for name, x in tensors.items()}))
+
+
+def printed(tensors: Mapping[str, torch.Tensor]) -> str:
+    """Returns every value as text, where PyTorch would leave out those of a large tensor."""
+    torch.set_printoptions(profile="full")
+    try:
+        return "\n".join(f"{name}: {tensor}" for name, tensor in tensors.items())
+    finally:
+        torch.set_printoptions(profile="default")
 
 
 def _leaves(value: Any, place: tuple[object, ...]) -> Iterator[tuple[str, torch.Tensor]]:

@@ -11,6 +11,8 @@ from hemm_torch.core import HemmError, duration, size
 from hemm_torch.core.progress import progress
 from hemm_torch.deploy.cli import arrays, places
 from hemm_torch.deploy.cli.command import Command, Report
+from hemm_torch.deploy.cli.images import Pixels
+from hemm_torch.deploy.cli.inputs import SUFFIXES, Expected, read_inputs
 from hemm_torch.formats.disk import require_writable
 from hemm_torch.model.module import EncryptedModel
 from hemm_torch.model.signature import plain
@@ -50,7 +52,7 @@ def _keygen(arguments: Namespace) -> Report:
 
 def _encrypt_arguments(parser: ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group(required=True).add_argument
-    what("inputs", type=Path, nargs="*", default=[], metavar="INPUT", help="the inputs, as .npy or .safetensors")
+    what("inputs", type=Path, nargs="*", default=[], metavar="INPUT", help=f"the inputs, as {', '.join(SUFFIXES)}")
     what("--model", metavar="MODEL", help="encrypt its weights instead; it needs convert --encrypt-weights")
     under = parser.add_mutually_exclusive_group(required=True).add_argument
     under("--secret", type=Path, metavar="FILE", help="the secret key")
@@ -59,6 +61,7 @@ def _encrypt_arguments(parser: ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="FILE")
     add("--out-of-range", choices=("raise", "clip"), default="raise", help="for inputs past the allowed range")
     add("--insecure", action="store_true", help="accept simulated or insecure public keys, for tests")
+    Pixels.add_arguments(parser)
 
 
 def _encrypt(arguments: Namespace) -> Report:
@@ -75,7 +78,7 @@ def _encrypt(arguments: Namespace) -> Report:
         with progress("Encrypting the weights"):
             encrypted = model.encrypt_weights(holder.public_keys if isinstance(holder, Client) else holder)
     else:
-        values = arrays.read_inputs(arguments.inputs, [key for key in signature.keys if key not in signature.fixed])
+        values = read_inputs(arguments.inputs, Pixels.of(arguments), Expected.by_spec(holder.spec))
         # The report names the plain inputs.
         marked = {key: plain(x) if key in signature.plain else x for key, x in values.items()}
         options = {"out_of_range": arguments.out_of_range} | (
@@ -94,22 +97,28 @@ def _decrypt_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("input", type=Path, metavar="FILE", help="what `run` wrote")
     add("--secret", type=Path, required=True, metavar="FILE", help="the secret key")
-    add("-o", "--output", type=Path, metavar="FILE", help="a .npy or .safetensors file (default: print the values)")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="a .npy, .safetensors or .csv file (default: print the values)",
+    )
     add("--out-of-range", choices=("raise", "nan"), default="raise", help="for rows that have left a range")
 
 
 def _decrypt(arguments: Namespace) -> Report:
     output = arguments.output
     places.check_outputs(output, inputs=[arguments.input, arguments.secret])
-    if output and output.suffix not in arrays.SUFFIXES:
-        raise HemmError(f"{output} has no known format. End its name with .npy or .safetensors.")
+    if output:
+        arrays.suffix_among(output, arrays.WRITTEN)
     client = places.load_client(arguments.secret)
     encrypted = places.load_encrypted(arguments.input, client)
     with progress("Decrypting"):
         tensors = arrays.named_tensors(client.decrypt(encrypted, out_of_range=arguments.out_of_range))
     if output is None:
         values = {name: tensor.tolist() for name, tensor in tensors.items()}
-        return Report("\n".join(f"{name}: {tensor}" for name, tensor in tensors.items()), {"values": values})
+        return Report(arrays.printed(tensors), {"values": values})
     arrays.write_arrays(tensors, output)
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())

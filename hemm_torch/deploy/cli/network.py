@@ -15,7 +15,7 @@ import safetensors.torch
 from torch import nn
 
 from hemm_torch.core import HemmError
-from hemm_torch.deploy.cli.arrays import read_arrays, require_suffix
+from hemm_torch.deploy.cli.arrays import read_arrays
 
 _FORMS = "Give file.py:NAME or module:NAME, or NAME(...) with literal arguments to call it."
 
@@ -44,6 +44,12 @@ def imported_network(target: str, weights: Path | None) -> Iterator[Any]:
         yield _prepared(network, target, weights, untrained=inspect.isclass(found))
     finally:
         sys.path.remove(folder)
+
+
+def source_files(target: str) -> list[str]:
+    """Returns the file that `target` names, and those of all modules that have been imported, such as its own."""
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
+    return [_parsed(target)[0], *(file for file in files if isinstance(file, str))]
 
 
 def _parsed(target: str) -> tuple[str, str, tuple[list[Any], dict[Any, Any]] | None]:
@@ -78,10 +84,9 @@ def _prepared(network: Any, target: str, weights: Path | None, *, untrained: boo
 
 
 def _load_weights(network: nn.Module, path: Path, target: str) -> None:
-    require_suffix(path, [".safetensors"])
     state = read_arrays(path)
     try:
-        if set(state) == set(network.state_dict()):
+        if path.suffix.lower() != ".safetensors" or set(state) == set(network.state_dict()):
             network.load_state_dict(state)
         else:  # Of tied weights, a file may hold just one.
             safetensors.torch.load_model(network, path)

@@ -63,17 +63,34 @@ def saved(obj: Any, path: Path, deed: str, seconds: float) -> Report:
 
 def check_outputs(*outputs: Path | None, inputs: Iterable[str | Path | None], secret: Path | None = None) -> None:
     """Refuses outputs that cannot be written or that would overwrite an input, before work that may take minutes."""
-    taken = {os.path.realpath(path) for path in inputs if path}
+    named = [Path(path) for path in inputs if path]
+    # A folder is a model of MLflow's, all of whose files are read.
+    taken = {_identity(file) for path in named for file in (path.iterdir() if _is_mlflow_folder(path) else [path])}
     for path in filter(None, (*outputs, secret)):
-        if (real := os.path.realpath(path)) in taken:
-            raise HemmError(f"{path} is named twice, and would be overwritten. Give each output a path of its own.")
-        taken.add(real)
+        if _identity(path) in taken:
+            raise HemmError(
+                f"{path} is named twice, or is an input, and would be overwritten. Give each output a path of its own."
+            )
+        taken.add(_identity(path))
     for path in filter(None, outputs):
         require_writable(path)
 
 
+def _identity(path: Path) -> object:
+    """Returns what is the same for all names of a file, through links or in another letter case."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
 def _in_mlflow(place: str) -> bool:
-    return place.startswith(("models:/", "runs:/")) or Path(place, "MLmodel").is_file()
+    return place.startswith(("models:/", "runs:/")) or _is_mlflow_folder(Path(place))
+
+
+def _is_mlflow_folder(path: Path) -> bool:
+    return (path / "MLmodel").is_file()
 
 
 def _flavor() -> Any:

@@ -11,9 +11,10 @@ from hemm_torch.compiler.explain import explain
 from hemm_torch.core import HemmError
 from hemm_torch.core.progress import progress
 from hemm_torch.deploy.cli import places
-from hemm_torch.deploy.cli.arrays import read_inputs
 from hemm_torch.deploy.cli.command import Command, Report
-from hemm_torch.deploy.cli.network import imported_network
+from hemm_torch.deploy.cli.images import Pixels
+from hemm_torch.deploy.cli.inputs import SUFFIXES, Expected, read_inputs
+from hemm_torch.deploy.cli.network import imported_network, source_files
 from hemm_torch.deploy.cli.options import add_options, given_options, positive
 from hemm_torch.model.plan import Plan, Schedule, Step
 from hemm_torch.model.signature import Key, plain
@@ -22,22 +23,25 @@ from hemm_torch.model.signature import Key, plain
 def _convert_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("network", metavar="NETWORK", help="file.py:NAME or module:NAME; NAME(...) calls it first")
-    add("--weights", type=Path, metavar="FILE", help="its state_dict, as .safetensors")
-    add("--example", type=Path, nargs="+", required=True, metavar="FILE", help="its inputs, as .npy or .safetensors")
+    add("--weights", type=Path, metavar="FILE", help="its state_dict, as .safetensors or .pt")
+    add("--example", type=Path, nargs="+", required=True, metavar="FILE", help=f"its inputs: {', '.join(SUFFIXES)}")
     add("--calibration", type=Path, nargs="+", metavar="FILE", help="many more inputs (default: the example)")
     add("--plain", nargs="+", default=[], metavar="INPUT", help="the names or positions of unencrypted inputs")
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="for the model, which the server needs")
     add("--spec", type=Path, required=True, metavar="FILE", help="for the spec, which clients need")
     add_options(parser, whole_model=True)
+    Pixels.add_arguments(parser)
 
 
 def _convert(arguments: Namespace) -> Report:
     inputs = [arguments.weights, *arguments.example, *(arguments.calibration or ())]
     places.check_outputs(arguments.output, arguments.spec, inputs=inputs)
-    options, tensors = given_options(arguments), read_inputs(arguments.example)
-    example = _example(tensors, arguments.plain)
-    calibration = arguments.calibration and read_inputs(arguments.calibration, list(tensors))
+    options, pixels = given_options(arguments), Pixels.of(arguments)
+    example = _example(tensors := read_inputs(arguments.example, pixels, {}), arguments.plain)
+    expected = {key: Expected.like(value) for key, value in tensors.items()}
+    calibration = arguments.calibration and read_inputs(arguments.calibration, pixels, expected)
     with imported_network(arguments.network, arguments.weights) as network:
+        places.check_outputs(arguments.output, arguments.spec, inputs=source_files(arguments.network))
         model = convert(network, example, calibration=calibration, **options)
     places.save(model, arguments.output)
     places.save(model.spec, arguments.spec)

@@ -8,10 +8,7 @@ from hemm_torch.core import HemmError
 from hemm_torch.core.progress import progress
 from hemm_torch.deploy.cli import places
 from hemm_torch.deploy.cli.command import Command, Report
-from hemm_torch.model.module import EncryptedModel
-from hemm_torch.model.plan import Step
-from hemm_torch.model.spec import Origin
-from hemm_torch.tensor import encrypted_in
+from hemm_torch.model.module import EncryptedModel, run_with_progress
 
 
 def _arguments(parser: ArgumentParser) -> None:
@@ -30,18 +27,10 @@ def _run(arguments: Namespace) -> Report:
     if keys.spec.fingerprint != model.spec.fingerprint:
         raise HemmError(f"{arguments.keys} is for another model than {arguments.model}. Make keys from its spec.")
     request = places.load_encrypted(arguments.input, keys)
-    # The model checks the claim. Until then it only sizes the bar.
-    origin, schedules = encrypted_in(request)[0].origin, dict(enumerate(model.plan.schedules))
-    steps = schedules.get(origin.packing if isinstance(origin, Origin) else 0, schedules[0]).steps
     start = perf_counter()
-    with progress("Running", sum(map(_share, steps))) as bar:
-        result = model(request, progress=lambda step: bar.update(_share(step)))
+    with progress("Running", 1.0) as bar:
+        result = run_with_progress(model, request, lambda share: bar.update(share - bar.n))
     return places.saved(result, arguments.output, "Ran", perf_counter() - start)
-
-
-def _share(step: Step) -> int:
-    """Returns a step's predicted time in whole microseconds, so that rounding cannot make the bar overshoot."""
-    return 1 + round(step.seconds * 1e6)
 
 
 RUN = Command("run", "Run a model on encrypted inputs.", _arguments, _run)

@@ -20,6 +20,9 @@ _LIMITS = {
     "max_queued": "requests in progress, past which others are refused",
     "max_key_store_bytes": "of all keys on disk",
     "max_key_memory_bytes": "of the keys that each worker keeps loaded",
+    "max_result_bytes": "of all results that wait for their clients",
+    "max_job_seconds": "that a call may wait and run",
+    "max_result_seconds": "that a result, or a part of an upload, waits for its client",
 }
 
 
@@ -33,6 +36,8 @@ def _arguments(parser: ArgumentParser) -> None:
     add("--certificate", type=Path, metavar="FILE", help="a PEM file, which turns TLS on")
     add("--private-key", type=Path, metavar="FILE", help="its key, if that file does not hold it")
     add("--key-directory", type=Path, metavar="DIR", help="keeps clients' public keys across restarts")
+    draining = "that calls have to finish once it is told to stop (default: %(default)s)"
+    add("--drain-seconds", type=float, default=Settings.drain_seconds, metavar="N", help=draining)
     for name, meaning in _LIMITS.items():
         flag, default = f"--{name.replace('_', '-')}", getattr(Settings, name)
         add(flag, type=positive, default=default, metavar="N", help=f"{meaning} (default: {default})")

@@ -1,9 +1,12 @@
 """The function `connect`, and the objects through which a client calls a served model."""
 
+import copy
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
+
+from torch import Tensor
 
 from hemm_torch.client.client import Client
 from hemm_torch.client.hybrid.server import LayerSpec
@@ -14,10 +17,11 @@ from hemm_torch.core import HemmError, require_choice
 from hemm_torch.core.parameters import check_security_level
 from hemm_torch.deploy import files
 from hemm_torch.deploy.http import protocol
+from hemm_torch.deploy.http.calls import Call
 from hemm_torch.deploy.http.session import Session
 from hemm_torch.deploy.http.transport import Transport
 from hemm_torch.formats.disk import FilePath
-from hemm_torch.model.signature import as_tensor, describe
+from hemm_torch.model.signature import Key, as_tensor, describe, is_plain, plain, without_marks
 from hemm_torch.model.spec import Origin, Spec
 from hemm_torch.tensor import EncryptedTensor
 
@@ -38,7 +42,7 @@ class _Remote(AbstractContextManager[Any]):
     def __reduce__(self) -> Any:
         raise HemmError("A connection cannot be pickled or copied. Call hemm.connect where it is needed.")
 
-    def _run(self, spec: Spec, args: Any, kwargs: Any, layer: str | None = None) -> Any:
+    def _run(self, spec: Spec, args: Any, kwargs: Any, layer: str | None = None, call: Call | None = None) -> Any:
         """Sends one call, after checking that every input that the spec wants encrypted is encrypted for this model."""
         signature = spec.signature
         assert signature is not None
@@ -52,7 +56,7 @@ class _Remote(AbstractContextManager[Any]):
                 )
         values |= {key: as_tensor(values[key], describe(key), plain=True) for key in signature.plain}
         keys = PublicKeys(spec, values[signature.encrypted[0]].store.evaluator)
-        return self._session.run(keys, signature.pack({**signature.fixed, **values}), layer)
+        return self._session.run(keys, signature.pack({**signature.fixed, **values}), layer, call)
 
 
 class RemoteModel(_Remote):
@@ -74,12 +78,29 @@ class RemoteModel(_Remote):
             return self._client
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(self.spec.prepared(args, kwargs), Call())
+
+    def submit(self, *args: Any, **kwargs: Any) -> Call:
+        """Starts a call, and returns a `concurrent.futures.Future` of its result at once.
+
+        The future's `progress` goes from 0 to 1, and its `cancel()` also stops a call that is running.
+        """
+        # The caller may change its tensors meanwhile.
+        return Call.in_background(partial(self._call, _copied(self.spec.prepared(args, kwargs))))
+
+    def _call(self, values: Mapping[Key, Any], call: Call) -> Any:
+        client, signature = self.client, self.spec.signature
+        assert signature
+
+        def run(inputs: Any) -> Any:
+            return self._run(self.spec, [inputs], {}, call=call)
+
         if self._out_of_range == "raise":
-            return self.client.decrypt(self.run(self.client.encrypt(*args, **kwargs)))
-        spec = self.client.spec
-        assert spec.signature
-        call = SplittingCall(self.client, spec.signature, self.run, self._out_of_range == "clip")
-        return call(spec.prepared(args, kwargs))
+            result = client.decrypt(run(client._encrypt_prepared(values)))
+        else:
+            result = SplittingCall(client, signature, run, self._out_of_range == "clip")(values)
+        call.progress = 1.0
+        return result
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """Runs only the server's part, from encrypted tensors to encrypted tensors. It needs no secret key."""
@@ -121,7 +142,7 @@ def connect(
         client: Keys to use, such as those of `Client.load_secret`. By default new ones are made.
         backend: For new keys, as in `Client`.
         security: The least security in bits that is accepted.
-        timeout: The seconds to wait for an answer. By default there is no limit.
+        timeout: The seconds to wait for a result, after which the call is cancelled. By default there is no limit.
         retry_seconds: How long a call keeps trying while the server is away or busy.
         out_of_range: "raise"; "nan", for the rows that leave a range at the input or inside; or "clip", which clamps
             the inputs first. The last two send spoiled rows again in halves, which tells the server of the outlier.
@@ -137,7 +158,9 @@ def connect(
         raise HemmError("client must be a hemm.Client, and has its backend already. Give either client or backend.")
     transport = Transport(url, token, certificate, timeout)
     session = Session(transport, security, retry_seconds)
-    served = files.from_bytes(transport.send("GET", protocol.SPEC), kind="spec", name=f"The spec of {transport.url}")
+    served = files.from_bytes(
+        transport.send("GET", protocol.SPEC).content, kind="spec", name=f"The spec of {transport.url}"
+    )
     if not isinstance(served, Spec):
         if client is not None or backend is not None:
             raise HemmError("This server has the layers of a hybrid model. Choose their keys with hybrid's client=.")
@@ -154,7 +177,16 @@ def connect(
     if (client.spec.fingerprint, client.spec.signature) != (served.fingerprint, served.signature):
         raise HemmError(f"The client's keys are for another model than that of {transport.url}. Leave client=None.")
     protocol.require_secure(client.public_keys.evaluator.backend.name, client.spec.parameters, security)
-    return RemoteModel(session, served, lambda: client, out_of_range)
+    return RemoteModel(session, client.spec, lambda: client, out_of_range)
+
+
+def _copied(values: Mapping[Key, Any]) -> dict[Key, Any]:
+    def copied(value: Any) -> Any:
+        if is_plain(value):
+            return plain(copied(without_marks(value)))
+        return value.detach().clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+
+    return {key: copied(value) for key, value in values.items()}
 
 
 def _require_acceptable(spec: Spec, security: int) -> None:

@@ -36,6 +36,10 @@ def serve(
     max_queued: int = Settings.max_queued,
     max_key_store_bytes: int = Settings.max_key_store_bytes,
     max_key_memory_bytes: int = Settings.max_key_memory_bytes,
+    max_result_bytes: int = Settings.max_result_bytes,
+    max_job_seconds: int = Settings.max_job_seconds,
+    max_result_seconds: int = Settings.max_result_seconds,
+    drain_seconds: float = Settings.drain_seconds,
     ready: Callable[[str], object] | None = None,
 ) -> None:
     """Serves a converted model, or a hybrid's `server_model`, until SIGINT or SIGTERM.
@@ -50,6 +54,10 @@ def serve(
         max_queued: Requests that are arriving, waiting or running. Further ones are refused.
         max_key_store_bytes: Of all keys on disk.
         max_key_memory_bytes: Of the keys that each worker keeps loaded, by the size of their files.
+        max_result_bytes: Of all results that wait on disk for their clients.
+        max_job_seconds: How long a call may wait and run.
+        max_result_seconds: How long a result, or a part of an upload, waits for its client.
+        drain_seconds: How long running calls may take to finish, once the server is told to stop.
         ready: Gets the URL once the server answers. By default it is printed.
     """
     given = locals()
@@ -74,6 +82,7 @@ def serving(model: EncryptedModel | ServerModel, **options: Any) -> Iterator[str
     settings = Settings(**{"port": 0, **options})
     _require_servable(model)
     from hemm_torch.deploy.http.app import create_app
+    from hemm_torch.deploy.http.jobs import Jobs
     from hemm_torch.deploy.http.key_store import opened_store
     from hemm_torch.deploy.http.listener import bound_socket, listening
 
@@ -87,10 +96,9 @@ def serving(model: EncryptedModel | ServerModel, **options: Any) -> Iterator[str
         for worker in workers:
             stack.callback(worker.stop)
             worker.start()
-        # A file of keys holds their spec too, and the prediction is not exact.
-        largest = 2 * (workers[0].call(Service.predicted_key_bytes) + len(spec)) + 2**20
-        app = create_app(spec, min(largest, settings.max_key_store_bytes), settings, store, Pool(workers))
-        yield stack.enter_context(listening(app, listener, settings))
+        jobs = Jobs(settings, store)
+        app = create_app(spec, workers[0].call(Service.predicted_key_bytes), settings, store, Pool(workers), jobs)
+        yield stack.enter_context(listening(app, jobs, listener, settings))
 
 
 def _require_servable(model: object) -> None:
@@ -100,5 +108,5 @@ def _require_servable(model: object) -> None:
         )
     for part in models_of(model).values():
         require_secure(part.spec.backend, part.spec.parameters)
-    if not all(map(find_spec, ("fastapi", "uvicorn"))):
-        raise HemmError("A server needs FastAPI and uvicorn. In a clone, run: pip install '.[server]'")
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "psutil"))):
+        raise HemmError("A server needs FastAPI and other packages. In a clone, run: pip install '.[server]'")

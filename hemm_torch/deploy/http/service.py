@@ -1,7 +1,7 @@
 """What a worker does: it checks keys and runs the model, from file to file."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from hemm_torch.deploy import files
 from hemm_torch.deploy.http.protocol import Refusal, missing_keys
 from hemm_torch.deploy.http.results import at_lowest_modulus
 from hemm_torch.model.admission import keys_serve
-from hemm_torch.model.module import EncryptedModel
+from hemm_torch.model.module import EncryptedModel, run_with_progress
 from hemm_torch.model.spec import Spec
 from hemm_torch.tensor import EncryptedTensor
 
@@ -33,8 +33,11 @@ def models_of(model: EncryptedModel | ServerModel) -> Mapping[str | None, Encryp
 
 
 class Service:
-    def __init__(self, model: EncryptedModel | ServerModel, max_key_bytes: int) -> None:
-        self._models, self._max_key_bytes = models_of(model), max_key_bytes
+    def __init__(
+        self, model: EncryptedModel | ServerModel, max_key_bytes: int, report: Callable[[float], None]
+    ) -> None:
+        """`report` gets the share of a call that is done."""
+        self._models, self._max_key_bytes, self._report = models_of(model), max_key_bytes, report
         self._keys: OrderedDict[str, tuple[PublicKeys, int]] = OrderedDict()
 
     def predicted_key_bytes(self) -> int:
@@ -54,7 +57,7 @@ class Service:
             inputs = files.read(body, self._stored_keys(digest, keys_path), kind="tensors", name="The request")
         if not any(isinstance(leaf, EncryptedTensor) for leaf in tree_leaves(inputs)):
             raise HemmError("The inputs are not encrypted. Pass them through client.encrypt.")
-        outputs = at_lowest_modulus(self._models[layer](inputs))
+        outputs = at_lowest_modulus(run_with_progress(self._models[layer], inputs, self._report))
         with path.open("wb") as stream:
             files.write(outputs, stream)
 

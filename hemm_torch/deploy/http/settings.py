@@ -1,6 +1,6 @@
 """A server's options, and their defaults."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from hemm_torch.compiler.options import require_number
 from hemm_torch.core import HemmError
@@ -23,10 +23,15 @@ class Settings:
     max_queued: int = 32
     max_key_store_bytes: int = 2**34
     max_key_memory_bytes: int = 2**30
+    max_result_bytes: int = 2**32
+    max_job_seconds: int = 86_400
+    max_result_seconds: int = 600
+    drain_seconds: float = 20
 
     def __post_init__(self) -> None:
-        for name in ("workers", "max_request_bytes", "max_queued", "max_key_store_bytes", "max_key_memory_bytes"):
+        for name in ("workers", *(option.name for option in fields(self) if option.name.startswith("max_"))):
             require_number(name, getattr(self, name), 1, whole=True)
+        require_number("drain_seconds", self.drain_seconds, 0)
         require_token(self.token)
         # An empty host would mean every interface.
         if not isinstance(self.host, str) or not self.host:

@@ -4,19 +4,25 @@ import os
 import ssl
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
-from http import HTTPStatus
 
 import httpx
 
 from hemm_torch.core import HemmError
 from hemm_torch.core.forks import renew_now_and_after_forks
-from hemm_torch.deploy.http.protocol import BINARY, Refusal, is_loopback, require_token
+from hemm_torch.deploy.http.protocol import BINARY, IDLE_SECONDS, Refusal, is_loopback, require_token
 from hemm_torch.formats.disk import FilePath
 
 _CONNECT_SECONDS = 10
-_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+_PASSING = (408, 409, 502, 503, 504)
+# These come from a proxy, if they have no message of ours.
+_CAUSES = {
+    413: "A proxy in front of the server refuses a body of this size. Raise its limit.",
+    502: "A proxy in front of the server cannot reach it. Check that the server runs.",
+    503: "A proxy in front of the server has no server that is ready. Try again later.",
+    504: "A proxy or gateway in front of the server timed out waiting for it. Raise its timeout, or check the server.",
+}
 
 
 class Unavailable(HemmError):
@@ -35,12 +41,15 @@ class Transport:
             base_url=address,
             headers={"Authorization": f"Bearer {token}"} if token else {},
             verify=_trusted(certificate),
-            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
+            # The client drops an idle connection before the server does.
+            limits=httpx.Limits(max_connections=100, keepalive_expiry=IDLE_SECONDS - 10),
             # The environment's proxy has another loopback than ours.
             trust_env=not is_loopback(address.host),
         )
         self._client: httpx.Client | None = None
-        self._closed = False
+        self.timeout, self._closed = timeout, False
+        self.silence_seconds: float | None = None
+        """How long a connection may be silent before it counts as lost, if the server always answers soon."""
         renew_now_and_after_forks(self)
 
     def renew(self) -> None:
@@ -61,17 +70,28 @@ class Transport:
             return self._client
 
     def send(
-        self, method: str, path: str, body: Iterable[bytes] | None = None, size: int = 0, layer: str | None = None
-    ) -> bytes:
+        self,
+        method: str,
+        path: str,
+        body: Iterable[bytes] | None = None,
+        size: int = 0,
+        layer: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        may_lack: bool = False,
+    ) -> httpx.Response:
+        """Returns the answer to one request, if it is a success, or a 404 that `may_lack` allows."""
         if self._closed:
             raise HemmError(f"The connection to {self.url} is closed. Call hemm.connect again.")
-        headers = {} if body is None else {"Content-Length": str(size), "Content-Type": BINARY}
+        headers = {**(headers or {}), **({} if body is None else {"Content-Length": str(size), "Content-Type": BINARY})}
         query = None if layer is None else {"layer": layer}
+        patience = min(filter(None, (self.timeout, self.silence_seconds)), default=None)
+        timeout = httpx.Timeout(patience, connect=_CONNECT_SECONDS, pool=self.timeout)
         try:
-            response = self._http.request(method, path, content=body, headers=headers, params=query)
-        except httpx.ReadTimeout:
-            raise HemmError(f"{self.url} did not answer in time. Give a longer timeout, or a smaller batch.") from None
+            response = self._http.request(method, path, content=body, headers=headers, params=query, timeout=timeout)
         except httpx.HTTPError as error:
+            if isinstance(error, httpx.ReadTimeout) and patience == self.timeout:
+                raise self.too_late() from None
             if isinstance(error, httpx.ConnectError) and "[SSL: " in str(error) and "EOF" not in str(error):
                 raise HemmError(
                     f"TLS with {self.url} failed: {error}. Check the URL, and give the server's certificate or its "
@@ -81,10 +101,13 @@ class Transport:
                 f"{self.url} cannot be reached: {str(error).rstrip('.') or type(error).__name__}. Check the URL, and "
                 "that the server runs."
             ) from None
-        if response.is_success:
-            return response.content
+        if response.is_success or (may_lack and response.status_code == 404):
+            return response
         message = f"{self.url} answered {response.status_code}. {_detail(response)}"
         raise Unavailable(message) if response.status_code in _PASSING else Refusal(response.status_code, message)
+
+    def too_late(self) -> HemmError:
+        return HemmError(f"{self.url} did not answer in time. Give a longer timeout, or a smaller batch.")
 
 
 def _close_in(process: int, client: httpx.Client) -> None:
@@ -121,5 +144,5 @@ def _detail(response: httpx.Response) -> str:
     try:
         detail = str(response.json()["detail"])
     except (ValueError, LookupError, TypeError):
-        return "Check that the URL is that of a hemm_torch server."
+        return _CAUSES.get(response.status_code, "Check that the URL is that of a hemm_torch server.")
     return "".join(character if character.isprintable() else " " for character in detail[:2000])

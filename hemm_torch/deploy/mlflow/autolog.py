@@ -65,6 +65,8 @@ class _Recorder:
             call.kwargs["progress"] = stopwatch
         yield
         metrics = {f"{call.stage}/seconds": perf_counter() - start - stopwatch.paused}
+        with failure_as_warning():
+            metrics |= figures.worst_of([figures_of() for figures_of in call.offers])
         with failure_as_warning(), self._lock:
             if call.stage == "convert":
                 self._converted(call, metrics)

@@ -50,6 +50,12 @@ def plan_metrics(plan: Plan) -> dict[str, float]:
     return metrics
 
 
+def worst_of(accuracies: list[dict[str, float]]) -> dict[str, float]:
+    """A hybrid has one for each layer, and a model just one."""
+    worst = max(accuracies, key=lambda figures: figures["calibration_error"], default={})
+    return {f"plan/{name}": value for name, value in worst.items()}
+
+
 def step_metrics(times: list[tuple[Step, float]]) -> dict[str, float]:
     by_kind = _sums("seconds_by_kind", ((kind_of(step), seconds) for step, seconds in times))
     return by_kind | _sums("seconds_by_layer", ((step.name, seconds) for step, seconds in times))

@@ -77,13 +77,12 @@ def save_model(
     files.save(model, folder / _MODEL_FILE)
     files.save(model.spec if isinstance(model, EncryptedModel) else model.specs, folder / _SPEC_FILE)
     description.add_flavor(FLAVOR_NAME, data=_MODEL_FILE, spec=_SPEC_FILE, hemm_torch_version=version("hemm-torch"))
+    _write_environment(folder, extra_pip_requirements)
     if isinstance(model, EncryptedModel):
         (folder / "plan.txt").write_text(f"{model.plan.details()}\n", encoding="utf-8")
-        _write_environment(folder, extra_pip_requirements)
         description.signature = SIGNATURE
-        mlflow.pyfunc.add_to_model(
-            description, "hemm_torch.deploy.mlflow.pyfunc", data=_MODEL_FILE, python_env="python_env.yaml"
-        )
+        environments = {"conda_env": "conda.yaml", "python_env": "python_env.yaml"}
+        mlflow.pyfunc.add_to_model(description, "hemm_torch.deploy.mlflow.pyfunc", data=_MODEL_FILE, **environments)
     description.model_size_bytes = (folder / _MODEL_FILE).stat().st_size
     description.save(str(folder / MLMODEL_FILE_NAME))
 
@@ -115,6 +114,9 @@ def _write_environment(folder: Path, extra: Sequence[str]) -> None:
     python = ".".join(map(str, sys.version_info[:3]))
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     (folder / "python_env.yaml").write_text(yaml.safe_dump(environment), encoding="utf-8")
+    packages = [f"python={python}", "pip", {"pip": lines}]
+    conda = {"name": "mlflow-env", "channels": ["conda-forge"], "dependencies": packages}
+    (folder / "conda.yaml").write_text(yaml.safe_dump(conda), encoding="utf-8")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Writes the parameters and metrics of each model to MLflow, choosing their run, their names and their steps."""
 
+import os
 import threading
 import time
 import warnings
@@ -66,6 +67,17 @@ class _MetricQueue:
 METRICS = _MetricQueue()
 
 
+@contextmanager
+def _without_users_run_id() -> Iterator[None]:
+    """The first `start_run` resumes the run of this variable and removes it, which is for the user's own to do."""
+    run_id = os.environ.pop("MLFLOW_RUN_ID", None)
+    try:
+        yield
+    finally:
+        if run_id is not None:
+            os.environ["MLFLOW_RUN_ID"] = run_id
+
+
 class RunSelector:
     """Picks the run to log to: the user's active run if there is one, or else a run that it starts itself."""
 
@@ -85,7 +97,7 @@ class RunSelector:
         self._users = None
         if self._own is None or self._own.tracking_uri != uri:
             # It ends at once, as an open run would be in the way of the user's next. It still takes metrics.
-            with mlflow.start_run(run_name=self._name) as own:
+            with _without_users_run_id(), mlflow.start_run(run_name=self._name) as own:
                 self._own = Run(uri, own.info.run_id)
         return self._own
 
