@@ -3,6 +3,7 @@
 mod basis;
 mod bytes;
 mod coefficients;
+mod interruption;
 mod limb;
 mod modular_gemm;
 mod modulus;

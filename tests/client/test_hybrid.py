@@ -153,11 +153,11 @@ def test_patterns_take_the_outermost_match_and_a_shared_layer_once():
 def test_calibration_is_gathered_from_the_whole_net():
     net, x = network(), torch.randn(64, 1, 10)
     x[40:] *= 100
-    with pytest.raises(hemm.HemmError, match=r"3: .* outside the allowed range"):
-        hybrid(net, x[:1], layers=["3"])(x)
+    with pytest.raises(hemm.HemmError, match=r"0: .* outside the allowed range"):
+        hybrid(net, x[:1], layers=["0"])(x)
     dataset = TensorDataset(x, torch.zeros(64))
     for calibration in (x, (x, torch.zeros(64)), list(x.split(32)), dataset, DataLoader(dataset, 16)):
-        assert_matches(hybrid(net, x[:1], layers=["3"], calibration=calibration)(x), net(x), 0.01)
+        assert_matches(hybrid(net, x[:1], layers=["0"], calibration=calibration)(x), net(x), 0.01)
 
 
 def test_a_layer_with_an_activation_and_keywords_takes_any_length():
@@ -307,7 +307,7 @@ def test_a_server_cannot_ask_for_an_activation_in_the_clear():
 
 def test_rows_out_of_range_are_named_by_their_sequence_and_layer():
     x = torch.rand(4, 3, 4)
-    model = hybrid(adapted(), x, layers="0")
+    model = hybrid(nn.Sequential(hemm.nn.EncSquare()), x, layers="0")
     x[2, 1] = 1e4
     with pytest.raises(hemm.OutOfRange) as caught:
         model(x)

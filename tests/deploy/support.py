@@ -3,16 +3,22 @@
 import hashlib
 import http.client
 import json
+import multiprocessing
+import os
+import signal
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import httpx
+import pytest
 import torch
 from torch import nn
 
 import hemm_torch as hemm
 from hemm_torch.deploy.files import from_bytes, to_bytes
+
+needs_signals = pytest.mark.skipif(os.name != "posix", reason="It stops and kills processes")
 
 
 @cache
@@ -45,6 +51,10 @@ class Wire:
         answer = self.run(client.public_keys, client.encrypt(x)).raise_for_status()
         return client.decrypt(from_bytes(answer.content, client))
 
+    def metric(self, name):
+        lines = self.http.get("/metrics").raise_for_status().text.splitlines()
+        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(name))
+
     def wait_for_queue(self, length):
         wait_until(lambda: self.http.get("/health").json()["queued"] == length)
 
@@ -71,3 +81,23 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+@contextmanager
+def served_with_worker(model, **options):
+    """Gives a wire, and the process of the server's worker."""
+    others = set(multiprocessing.active_children())
+    with hemm.serving(model, **options) as url:
+        (worker,) = set(multiprocessing.active_children()) - others
+        yield Wire(url), worker
+
+
+@contextmanager
+def paused(process_id):
+    """Makes a worker's call last for as long as a test needs."""
+    os.kill(process_id, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(process_id, signal.SIGCONT)

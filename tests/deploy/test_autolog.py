@@ -206,3 +206,21 @@ def test_metrics_arrive_though_the_program_just_ends():
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])
     assert runs()[0].data.metrics["keygen/seconds"] > 0
+
+
+def test_the_run_that_the_environment_names_is_left_to_the_user(monkeypatch):
+    with mlflow.start_run() as planned:
+        pass
+    monkeypatch.setenv("MLFLOW_RUN_ID", planned.info.run_id)
+    linear()
+    with mlflow.start_run() as resumed:
+        assert (resumed.info.run_id, resumed.data.params) == (planned.info.run_id, {})
+
+
+def test_a_run_has_the_planned_precision_and_the_error_on_the_calibration():
+    net, x = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)), torch.randn(100, 4)
+    model = hemm.convert(net, x[:1], calibration=iter(x.split(10)), precision=16, tolerance=0.05, security=None)
+    (run,) = runs()
+    figures = [run.data.metrics[f"plan/{name}"] for name in ("precision_bits", "calibration_rows", "calibration_error")]
+    error = float((model(x) - net(x)).abs().max() / net(x).abs().max())
+    assert figures == [16, 100, pytest.approx(error, rel=0.02)]

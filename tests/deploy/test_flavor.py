@@ -11,6 +11,7 @@ import hemm_torch as hemm
 from tests.support import assert_matches, small
 
 mlflow = pytest.importorskip("mlflow")
+yaml = pytest.importorskip("yaml")
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +90,8 @@ def test_requirements_name_no_package_that_anyone_could_publish(tmp_path):
     requirements = (tmp_path / "m" / "requirements.txt").read_text()
     assert "hemm" not in requirements
     assert requirements.endswith("./mine.whl\n")
+    conda = mlflow.models.Model.load(tmp_path / "m").flavors["python_function"]["env"]["conda"]
+    assert yaml.safe_load((tmp_path / "m" / conda).read_text())["dependencies"][-1] == {"pip": requirements.split()}
 
 
 def test_refusals_name_the_model(tmp_path):

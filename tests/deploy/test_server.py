@@ -16,10 +16,8 @@ import torch
 import hemm_torch as hemm
 from hemm_torch.deploy.files import to_bytes
 from hemm_torch.deploy.http import bodies, key_store
-from tests.deploy.support import Wire, linear, path_of, wait_until
+from tests.deploy.support import Wire, linear, needs_signals, path_of, wait_until
 from tests.support import assert_matches
-
-needs_signals = pytest.mark.skipif(os.name != "posix", reason="It stops and kills processes")
 
 
 @contextmanager
@@ -137,9 +135,8 @@ def test_the_least_recently_used_keys_are_evicted_and_their_client_carries_on(tm
 
 def test_the_store_spares_keys_in_use_new_keys_and_foreign_files(tmp_path):
     def add(store, digest):
-        with store.scratch() as path:
-            path.write_bytes(b"keys")
-            return store.add(digest, path)
+        (path := store.scratch()).write_bytes(b"keys")
+        return store.add(digest, path)
 
     a, b = "a" * 64, "b" * 64
     for name in ("mine.keys", "abandoned.hemm-request"):

@@ -5,6 +5,7 @@ import re
 import mlflow
 import pytest
 import torch
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import (
     BertConfig,
@@ -14,6 +15,8 @@ from transformers import (
     DistilBertForSequenceClassification,
     GPT2Config,
     GPT2LMHeadModel,
+    LlamaConfig,
+    LlamaForCausalLM,
     PreTrainedTokenizerFast,
 )
 
@@ -53,6 +56,20 @@ def test_generation_gives_pytorchs_tokens(tmp_path, capsys, logged):
     assert run["metrics"]["round_trips"] == 12
     assert run["parameters"]["security"] >= 128
     assert "sleep" not in str(run)
+
+
+def test_a_chat_between_two_processes_gives_pytorchs_answers(tmp_path, capsys, mlflow_store):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    net = LlamaForCausalLM(LlamaConfig(vocab_size=len(WORDS), initializer_range=0.5, eos_token_id=None, **sizes))
+    options, messages = saved(net, tmp_path), [" ".join(WORDS[5:8]), WORDS[9]]
+    (tmp_path / "chat_template.jinja").write_text("{% for x in messages %}{{ x.content }} {% endfor %}")
+    run_command(["chat", *messages, "--tokens", "3", "--head", *options])
+    tokens = net.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=3, do_sample=False)[0].tolist()
+    tokens = net.generate(torch.tensor([[*tokens, 9]]), max_new_tokens=3, do_sample=False)[0].tolist()
+    rows = re.findall(r"^(['\"].*['\"]) +\S+ +(\d+) +\S+$", capsys.readouterr().out, re.MULTILINE)
+    assert rows == [(repr(WORDS[token]), "5") for token in tokens[3:6] + tokens[7:]]
+    (client,) = tmp_path.glob("*/client/weights.safetensors")
+    assert not any("proj" in name or "head" in name for name in load_file(client))
 
 
 @pytest.fixture

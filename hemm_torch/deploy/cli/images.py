@@ -62,8 +62,9 @@ def read_image(path: Path, pixels: Pixels, shape: tuple[int, ...] | None, allowe
     if image.has_transparency_data and np.array(image.convert("RGBA"))[..., 3].min() < 255:
         raise HemmError(f"{path} is partly transparent, and its background is unknown. Save it without transparency.")
     (width, height), is_grey = image.size, image.mode in ("1", "L", "LA", "I", "I;16")
-    forms = {(c, height, width): (c, False) for c in (1, 3)} | {(height, width, c): (c, True) for c in (1, 3)}
-    forms |= {(height, width): (1, False)} | {(c * height * width,): (c, False) for c in (1, 3)}
+    forms: dict[tuple[int, ...], tuple[int, bool]] = {(height, width): (1, False)}
+    forms |= {(c, height, width): (c, False) for c in (1, 3)} | {(height, width, c): (c, True) for c in (1, 3)}
+    forms |= {(c * height * width,): (c, False) for c in (1, 3)}
     if (shape := shape or (1 if is_grey else 3, height, width)) not in forms:
         raise HemmError(f"{path} has {width} × {height} pixels, but the model takes items of {shape}. Resize it.")
     channels, last = forms[shape]

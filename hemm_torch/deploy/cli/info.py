@@ -8,11 +8,17 @@ from importlib.util import find_spec
 import torch
 
 from hemm_torch.backends.registry import SCHEMES, backend_type, names_for
+from hemm_torch.backends.seal import sealapi
 from hemm_torch.core import HemmError, table
 from hemm_torch.deploy.cli.command import Command, Report
 from hemm_torch.formats.container import VERSION
 
-_EXTRAS = {"server": ("fastapi", "uvicorn"), "mlflow": ("mlflow",), "ray": ("ray",), "paillier": ("phe", "gmpy2")}
+_EXTRAS = {
+    "server": ("fastapi", "uvicorn", "prometheus_client", "psutil"),
+    "mlflow": ("mlflow",),
+    "ray": ("ray",),
+    "paillier": ("phe", "gmpy2"),
+}
 
 
 def _info(_: Namespace) -> Report:
@@ -24,6 +30,8 @@ def _info(_: Namespace) -> Report:
     for scheme in (scheme for scheme in SCHEMES if scheme not in missing):
         for name in names_for(scheme):
             try:
+                if name.startswith("tenseal"):
+                    sealapi.library()
                 backends[scheme].append(backend_type(name, scheme).name)
             except HemmError as error:
                 missing[name] = str(error)

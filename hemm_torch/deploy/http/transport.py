@@ -141,6 +141,8 @@ def _trusted(certificate: FilePath | None) -> ssl.SSLContext | bool:
 
 def _detail(response: httpx.Response) -> str:
     """Returns the server's error message, without the control characters that a terminal would obey."""
+    if response.status_code in (502, 504):  # Our server never gives these.
+        return _CAUSES[response.status_code]
     try:
         detail = str(response.json()["detail"])
     except (ValueError, LookupError, TypeError):
