@@ -2,6 +2,7 @@ import logging
 import os
 import re
 import sys
+from collections import Counter
 from importlib.util import find_spec
 from unittest import mock
 
@@ -82,3 +83,9 @@ _compiler_log.propagate = False
 def _own_noise_only(monkeypatch):
     """Keeps OpenFHE's decryption from adding noise, for the tests that measure a ciphertext's own."""
     monkeypatch.setattr("hemm_torch.backends.openfhe.ckks.normal_noise", lambda count: 0)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")

@@ -55,8 +55,8 @@ def assert_converts(net, *inputs, tolerance=2**-10, **options):
     return model
 
 
-ALGORITHMS = ["blas", *registered(CoefficientKernel)]
-"""Those that run in coefficients."""
+ALGORITHMS = ["blas", *(name for name in registered(CoefficientKernel) if name.startswith("blas"))]
+"""Those of the BLAS paper, which run in coefficients."""
 
 
 def in_coefficients(spec):

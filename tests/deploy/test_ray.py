@@ -136,6 +136,11 @@ class TestTiles:
         layer, example = nn.Linear(20, 37).double(), (uniform(30, 20),)
         self.check(layer, example, [uniform(270, 20)], algorithm=algorithm, rlwe_only=rlwe_only)
 
+    def test_packed_rows_stay_whole(self):
+        layer, x = nn.Linear(20, 37).double(), uniform(5, 20)
+        model, client = small(layer, x, algorithm="packed-rows")
+        assert_matches(client.decrypt(hemm.ray.distribute(model)(client.encrypt(x))), layer(x), 2**-8)
+
     @pytest.mark.parametrize("algorithm", ["blas", "blas-shared-a", "blas-mlwe", "blas-precomputed"])
     def test_a_single_block_is_cut_by_columns(self, algorithm):
         weights, x = uniform(70, 90), uniform(90, 5)

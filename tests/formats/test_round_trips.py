@@ -56,7 +56,7 @@ def test_each_coefficient_format_with_weights(algorithm, rlwe_only):
         *(
             (name, False)
             for name in hemm.algorithms()
-            if not name.startswith(("additive", "blas", "cussen", "diagonal"))
+            if not name.startswith(("additive", "blas", "cussen", "diagonal", "packed"))
         ),
         *((name, rlwe_only) for name in ("blas-rgsw", "blas-transpose") for rlwe_only in (False, True)),
     ],
@@ -151,7 +151,7 @@ def test_a_hybrid_whose_layers_share_keys():
     net, x = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8)), torch.rand(3, 8)
     for layer, shift in ((net[0], 1), (net[2], 2)):
         layer.weight.data, layer.bias.data = torch.eye(8).roll(shift, 0), torch.zeros(8)
-    server = again(hemm.hybrid(net, x, layers=["0", "2"], security=None).server_model)
+    server = again(hemm.hybrid(net, x, layers=["0", "2"], algorithm="diagonal", security=None).server_model)
 
     def remote(name, inputs):
         keys = again(next(channel for channel in model._channels if channel.name == "0").client.public_keys)

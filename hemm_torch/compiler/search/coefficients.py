@@ -17,6 +17,7 @@ from hemm_torch.compiler.search.search import Search
 from hemm_torch.core import MODULUS_LIMITS, HemmError
 from hemm_torch.ir.graph import Linear, MatMul, Node, Sum, product_terms
 from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
+from hemm_torch.kernels.matmul.blas.packed_rows import PackedProduct
 from hemm_torch.kernels.matmul.blas.problem import NoPrimes, Ring
 from hemm_torch.kernels.matmul.blas.residues import Blas
 from hemm_torch.kernels.matmul.registry import NotApplicable, registered
@@ -48,7 +49,9 @@ class CoefficientSearch(Search):
             if objection := self._objection():
                 raise NoConversion(objection)
             budget = NoiseBudget(problem)
-            names = list(forced.values())[:1] if forced.keys() == budget.products.keys() else _names()
+            # Without a stated link, a few rows keep to slots, whose tensors allow more.
+            offered = [name for name in _names() if self.options.bandwidth or name != PackedProduct.name]
+            names = list(forced.values())[:1] if forced.keys() == budget.products.keys() else offered
             found = [candidate for name in names for candidate in self._with_algorithm(budget, name)]
             if self._mismatch and not found:
                 raise self._mismatch
