@@ -10,7 +10,7 @@ import models
 from examples.mnist.inputs import bundled_inputs
 from examples.mnist.options import positive
 from experiments.command import new_parser, record
-from experiments.serving import trials
+from experiments.serving import long_calls, trials
 from experiments.serving.process import server_process
 from experiments.tables import verdict_table
 from experiments.units import duration, size
@@ -25,6 +25,7 @@ def main() -> None:
     parser = new_parser("serving", __doc__)
     parser.add_argument("--clients", type=positive, default=8, metavar="N", help="at once (default: 8)")
     parser.add_argument("--requests", type=positive, default=100, metavar="N", help="of each client (default: 100)")
+    parser.add_argument("--long", action="store_true", help="add calls that bootstrap, which take six minutes")
     options = parser.parse_args()
     if options.requests < 2:
         parser.error("--requests must be at least 2")
@@ -43,6 +44,9 @@ def main() -> None:
         runs["health"] = trials.health(server, torch.cat(images[:DIGITS_FOR_SEAL]))
 
     verdicts = list(judged(runs))
+    if options.long:
+        runs["long"] = long_calls.long_calls()
+        verdicts += long_calls.judged(dict(runs["long"]))
     print(verdict_table(verdicts))
     record("serving", options.output, runs, {"targets": [asdict(verdict) for verdict in verdicts]})
 
@@ -51,7 +55,7 @@ def judged(runs: Mapping[str, trials.Figures]) -> Iterator[Verdict]:
     one, crowd, restart, health = (runs[name] for name in ("latency", "crowd", "restart", "health"))
     http, local = one["http_seconds"], one["in_process_seconds"]
     work, beside = "`cnn`, one image, encrypt + HTTP + server + decrypt", f"{duration(local)} (one process)"
-    yield Verdict(work, duration(http), beside, local / http, "at most 1.5× the time", http <= 1.5 * local)
+    yield Verdict(work, duration(http), beside, local / http, "at most 1.3× the time", http <= 1.3 * local)
     for name, limit in [("request", 500_000), ("response", 150_000)]:
         found = int(one[f"{name}_bytes"])
         yield Verdict(f"Its {name}", size(found), "", None, f"under {size(limit)}", found < limit)
