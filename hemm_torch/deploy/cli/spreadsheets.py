@@ -111,7 +111,10 @@ def _numbers(path: Path, rows: list[_Row], mark: str, column: int) -> NDArray[An
         cell = _TRUTHS.get(cell.lower(), cell).replace("\N{MINUS SIGN}", "-")
         if not _NUMBER.fullmatch(cell) or ".,".replace(mark, "") in cell:
             what = "another decimal mark" if _NUMBER.fullmatch(cell) else "text" if cell else "an empty cell"
-            raise HemmError(f"{path} has {what} in line {line}, column {column + 1}. Give a plain number in each cell.")
+            raise HemmError(
+                f"{path} has {what} in line {line}, column {column + 1}. Give a finite number in each cell, without "
+                "units, brackets or separators of thousands."
+            )
         texts.append(cell.replace(",", "."))
     values = np.array(texts, np.float64)
     return values.astype(np.int64) if all(x.lstrip("+-").isdigit() and len(x) < 16 for x in texts) else values

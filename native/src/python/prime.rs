@@ -18,6 +18,8 @@ use crate::{bytes, limb, modular_gemm};
 type Source<'py> = PyReadonlyArrayDyn<'py, f64>;
 type Target<'py> = PyReadwriteArrayDyn<'py, f64>;
 
+const FEW_RESIDUES: usize = 1 << 14;
+
 fn misfit() -> PyErr {
     PyValueError::new_err("the arrays must have contiguous rows and shapes that fit each other")
 }
@@ -57,11 +59,29 @@ pub struct Prime {
 }
 
 impl Prime {
-    fn each_row(&self, target: &mut Target, work: impl Fn(usize, &mut [f64]) + Sync + Send) -> PyResult<()> {
-        let py = target.py();
-        let mut array = target.as_array_mut();
-        let rows = rows_mut(&mut array)?;
-        run(py, &self.threads, || rows.into_par_iter().enumerate().for_each(|(i, row)| work(i, row)))
+    /// Maps the items, which have about `size` residues to read in all. A few take less time than waking a thread.
+    fn map<T: Send, U: Send>(
+        &self,
+        py: Python,
+        size: usize,
+        items: Vec<T>,
+        work: impl Fn(usize, T) -> U + Sync + Send,
+    ) -> PyResult<Vec<U>> {
+        if size <= FEW_RESIDUES {
+            return Ok(items.into_iter().enumerate().map(|(i, item)| work(i, item)).collect());
+        }
+        run(py, &self.threads, || items.into_par_iter().enumerate().map(|(i, item)| work(i, item)).collect())
+    }
+
+    /// Each row reads that many `terms` of its own length.
+    fn each_row(
+        &self,
+        target: &mut Target,
+        terms: usize,
+        work: impl Fn(usize, &mut [f64]) + Sync + Send,
+    ) -> PyResult<()> {
+        let (py, mut array) = (target.py(), target.as_array_mut());
+        self.map(py, terms * array.len(), rows_mut(&mut array)?, work).map(drop)
     }
 
     /// The shape of a target whose rows must be polynomials.
@@ -92,7 +112,7 @@ impl Prime {
         let shape = with_last(&target, &[width(&target)]);
         let views: Vec<_> = terms.iter().map(|(factor, values)| (self.q.center(*factor), values.as_array())).collect();
         let terms: Vec<_> = views.iter().map(|(factor, x)| Ok((*factor, rows(x, &shape)?))).collect::<PyResult<_>>()?;
-        self.each_row(&mut target, |i, row| {
+        self.each_row(&mut target, terms.len(), |i, row| {
             if !kept {
                 row.fill(0.0);
             }
@@ -106,14 +126,14 @@ impl Prime {
         let run = *values.shape().last().ok_or_else(misfit)?;
         require(width(&target).is_multiple_of(run) && (1..53).contains(&bits), "the digits do not fit")?;
         let values = rows(&values, &with_last(&target, &[run]))?;
-        self.each_row(&mut target, |i, row| modular_gemm::split_digits(self.q, values[i], bits, row))
+        self.each_row(&mut target, 1, |i, row| modular_gemm::split_digits(self.q, values[i], bits, row))
     }
 
     /// The NTT of integers up to 2^51, or the inverse NTT of residues.
     fn transform(&self, mut target: Target, source: Source, inverse: bool) -> PyResult<()> {
         let source = source.as_array();
         let source = rows(&source, &self.polynomials(&target)?)?;
-        self.each_row(&mut target, |i, row| {
+        self.each_row(&mut target, 1, |i, row| {
             row.copy_from_slice(source[i]);
             if inverse { self.ntt.inverse(row, 1.0) } else { self.ntt.forward(row) }
         })
@@ -126,7 +146,7 @@ impl Prime {
         let terms = *x.shape().iter().nth_back(1).ok_or_else(misfit)?;
         let shape = with_last(&target, &[terms, self.degree]);
         let (x, y) = (rows(&x, &shape)?, rows(&y, &shape)?);
-        self.each_row(&mut target, |i, row| {
+        self.each_row(&mut target, terms, |i, row| {
             row.fill(0.0);
             for term in i * terms..(i + 1) * terms {
                 limb::update(q, row, [x[term], y[term]], move |sum, [x, y]| q.reduce(sum + q.mul(x, y)));
@@ -141,7 +161,7 @@ impl Prime {
         require(exponents.len() == shape[0] && exponents.iter().all(|g| g % 2 == 1), "each needs an odd exponent")?;
         let source = rows(&source, &shape)?;
         let each = source.len() / exponents.len().max(1);
-        self.each_row(&mut target, |i, row| coefficients::substitute(row, source[i], exponents[i / each]))
+        self.each_row(&mut target, 1, |i, row| coefficients::substitute(row, source[i], exponents[i / each]))
     }
 
     fn tweak(&self, py: Python, mut target: Target, inverse: bool) -> PyResult<()> {
@@ -212,24 +232,23 @@ impl Prime {
                 .map(|(q, weights)| (q, weights.iter().map(|&weight| q.center(weight)).collect()))
                 .collect(),
         };
-        run(py, &sources[0].0.get().threads, || {
-            jobs.par_iter_mut().for_each_init(Vec::new, |scratch, (to, from)| conversion.apply(to, from, scratch))
-        })
+        let (first, size) = (sources[0].0.get(), source.len() * source[0].len());
+        first.map(py, size, jobs, |_, (mut to, from)| conversion.apply(&mut to, &from, &mut Vec::new())).map(drop)
     }
 
     /// Uniform residues from a published seed, each row on a stream of its own from `first_stream` on.
     fn expand(&self, mut target: Target, seed: [u8; 32], first_stream: usize) -> PyResult<()> {
         self.polynomials(&target)?;
         let expand = |i| PublicSeed(seed).expand(first_stream + i, self.q, self.degree);
-        self.each_row(&mut target, |i, row| row.copy_from_slice(&expand(i)))
+        self.each_row(&mut target, 1, |i, row| row.copy_from_slice(&expand(i)))
     }
 
     fn sample_ternary(&self, mut target: Target) -> PyResult<()> {
-        self.each_row(&mut target, |_, row| row.copy_from_slice(&sampling::ternary(row.len())))
+        self.each_row(&mut target, 1, |_, row| row.copy_from_slice(&sampling::ternary(row.len())))
     }
 
     fn sample_error(&self, mut target: Target) -> PyResult<()> {
-        self.each_row(&mut target, |_, row| row.copy_from_slice(&sampling::error(row.len())))
+        self.each_row(&mut target, 1, |_, row| row.copy_from_slice(&sampling::error(row.len())))
     }
 
     #[staticmethod]
@@ -241,12 +260,12 @@ impl Prime {
         let source = source.as_array();
         let size = self.packed_size(*source.shape().last().ok_or_else(misfit)?)?;
         let rows = rows(&source, source.shape())?;
-        let pack = |row: &&[f64]| {
+        let pack = |_, row: &[f64]| {
             let mut packed = Vec::with_capacity(size);
             bytes::pack(self.q, row, &mut packed);
             packed
         };
-        run(py, &self.threads, || rows.par_iter().map(pack).collect::<Vec<_>>().concat())
+        Ok(self.map(py, source.len(), rows, pack)?.concat())
     }
 
     fn unpack(&self, py: Python, mut target: Target, packed: &[u8]) -> PyResult<()> {
@@ -254,10 +273,12 @@ impl Prime {
         let mut array = target.as_array_mut();
         let rows = rows_mut(&mut array)?;
         require(packed.len() == rows.len() * size, "the bytes do not have the length of the residues")?;
-        let unpack = |(row, packed): (&mut [f64], &[u8])| {
-            bytes::unpack(self.q, packed, row.len()).map(|limb| row.copy_from_slice(&limb))
+        let unpack = |i: usize, row: &mut [f64]| {
+            bytes::unpack(self.q, &packed[i * size..][..size], row.len()).map(|limb| row.copy_from_slice(&limb))
         };
-        run(py, &self.threads, || rows.into_par_iter().zip(packed.par_chunks(size)).try_for_each(unpack))?
+        self.map(py, 8 * packed.len() / self.q.bits() as usize, rows, unpack)?
+            .into_iter()
+            .collect::<Result<(), _>>()
             .map_err(PyValueError::new_err)
     }
 }
