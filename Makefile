@@ -10,7 +10,7 @@ OPENFHE_BIN := $(OPENFHE_VENV)/bin
 EXTENSION := hemm_torch/_native.abi3.so
 CRATE := --manifest-path native/Cargo.toml
 # Folders are listed too, so that deleting a source file also causes a rebuild.
-CRATE_SOURCES := native/Cargo.toml $(shell find native/src)
+CRATE_SOURCES := native/Cargo.toml native/Cargo.lock $(shell find native/src)
 
 .PHONY: setup demo bench test test-native test-openfhe test-install lint
 

@@ -18,7 +18,7 @@ from experiments.units import duration
 from experiments.verdicts import Verdict
 
 CALL_SECONDS, IDLE_SECONDS = 180, 20
-ROWS, WIDTH, LAYERS = 512, 64, 6
+ROWS, WIDTH, LAYERS = 512, 64, 12
 _INTERRUPTS = (0.7, 1.5, 2.3, 3.1, 3.9, 4.7)
 
 
@@ -27,7 +27,7 @@ def long_calls() -> dict[str, float]:
     net, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(ROWS, WIDTH)
     model = hemm.convert(net, x, bootstrap=True)
     client = hemm.Client(model.spec)
-    figures = {"interrupt_seconds": max(_interrupted(model, client.encrypt(x.repeat(4, 1)), t) for t in _INTERRUPTS)}
+    figures = {"interrupt_seconds": max(_interrupted(model, client.encrypt(x.repeat(16, 1)), t) for t in _INTERRUPTS)}
     with server_process(model) as server, proxied(server.url, idle_seconds=IDLE_SECONDS) as link:
         remote = hemm.connect(link.url, client=client)
         remote(x)
