@@ -26,10 +26,11 @@ def main() -> None:
     options, net, costs = parser.parse_args(), SentenceTransformer(MINILM, device="cpu").eval(), Costs()
 
     def tokenized(texts: list[str]) -> Any:
-        return net.tokenizer(texts, padding="max_length", max_length=LENGTH, return_tensors="pt")
+        return net.tokenizer(texts, padding="max_length", max_length=LENGTH, truncation=True, return_tensors="pt")
 
-    if (tokens := tokenized([options.sentence]))["input_ids"].shape[1] > LENGTH:
+    if len(net.tokenizer(options.sentence)["input_ids"]) > LENGTH:
         parser.error(f"the sentence has more than {LENGTH} tokens")
+    tokens = tokenized([options.sentence])
     with costs.timing("convert"):
         model = hemm.convert(net, tokenized(SENTENCES[:1]), calibration=tokenized(SENTENCES + REVIEWS), lookup="client")
     print(model.plan, flush=True)

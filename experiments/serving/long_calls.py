@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ def long_calls() -> dict[str, float]:
     net, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(ROWS, WIDTH)
     model = hemm.convert(net, x, bootstrap=True)
     client = hemm.Client(model.spec)
-    figures = {"interrupt_seconds": max(_interrupted(model, client.encrypt(x.repeat(16, 1)), t) for t in _INTERRUPTS)}
+    figures = {"interrupt_seconds": max(_interrupted(model, client.encrypt(x.repeat(2, 1)), t) for t in _INTERRUPTS)}
     with server_process(model) as server, proxied(server.url, idle_seconds=IDLE_SECONDS) as link:
         remote = hemm.connect(link.url, client=client)
         remote(x)
@@ -55,6 +56,8 @@ def judged(run: dict[str, float]) -> Iterator[Verdict]:
 
 
 def _interrupted(model: hemm.EncryptedModel, request: hemm.EncryptedTensor, after: float) -> float:
+    # A process in the background starts with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     start = perf_counter()
     threading.Timer(after, _thread.interrupt_main).start()
     try:

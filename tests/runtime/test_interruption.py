@@ -1,6 +1,7 @@
 """Ctrl-C stops the native kernels in the middle of a call."""
 
 import _thread
+import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +14,14 @@ from torch import nn
 import hemm_torch as hemm
 from hemm_torch.backends.coefficients.basis import Basis
 from tests.support import assert_matches
+
+
+@pytest.fixture(autouse=True)
+def _ctrl_c():
+    """A process in the background starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def test_a_kernel_stops_before_its_last_row_and_works_again_afterwards():
