@@ -23,6 +23,8 @@ def test_code_runs(page, monkeypatch):
     monkeypatch.setattr(algorithms, "_ALGORITHMS", dict(algorithms._ALGORITHMS))
     monkeypatch.setattr(layers, "_REPLACEMENTS", dict(layers._REPLACEMENTS))
     monkeypatch.setattr(backends, "_BACKENDS", dict(backends._BACKENDS))
+    if page.stem == "ray":
+        pytest.importorskip("ray")
     code = code_of(page)
     assert "assert" in code or "pytest.raises" in code
     exec(compile(code, str(page), "exec"), {"__name__": "__main__"})

@@ -63,6 +63,7 @@ def test_a_wrong_result_fails_its_job(dtype, error):
 
 
 def test_a_product_is_measured_in_its_own_process():
+    pytest.importorskip("tenseal")
     run = Product(Shape(2, 3, 5), "bicyclic", "tenseal").measure_apart(Bench())
     assert run.precision_bits >= 10
     assert run.request_bytes > run.response_bytes > 0
@@ -172,6 +173,7 @@ def test_seal_keys_are_measured_beside_each_backend_alone(run_script):
 
 
 def test_scaling_on_ray_is_measured_beside_one_process(run_script):
+    pytest.importorskip("ray")
     results, _ = run_script(ray_scaling, "--work", "product", "--width", 256, "--workers", 2, "--repeats", 1)
     alone, spread = results["runs"]["product/0"], results["runs"]["product/2"]
     assert (alone["tasks"], spread["tasks"]) == (0, 2)

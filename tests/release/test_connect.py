@@ -57,6 +57,7 @@ def release(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["batch-sizes", "blas-mlwe"], ids=["slots", "coefficients"])
 def test_a_client_of_the_release_gets_right_answers(name, release, tmp_path):
+    pytest.importorskip("tenseal")  # The release cannot be imported without it.
     record, inputs, results = record_of(name), tmp_path / "inputs.pt", tmp_path / "results.pt"
     torch.save([given for given, _ in record["calls"]], inputs)
     with hemm.serving(hemm.load(FIXTURES / f"{name}.model"), token="sesame") as url:

@@ -42,11 +42,14 @@ def test_a_kernel_stops_before_its_last_row_and_works_again_afterwards():
 
 
 def test_a_model_is_right_after_an_interrupted_call():
+    def interrupt(step):
+        raise KeyboardInterrupt
+
     net, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 2)), torch.rand(20, 8)
     model = hemm.convert(net, x, security=None)
     client = hemm.Client(model.spec, insecure=True)
     with pytest.raises(KeyboardInterrupt):
-        model(request := client.encrypt(x), progress=lambda _: _thread.interrupt_main())
+        model(request := client.encrypt(x), progress=interrupt)
     assert_matches(client.decrypt(model(request)), net(x), 0.02)
 
 
