@@ -12,6 +12,7 @@ from tenseal import sealapi
 
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.seal.ckks import SealCkks
+from hemm_torch.backends.seal.files import signature
 from hemm_torch.core import noise
 from tests.backends.support import Party, from_wire, make_parameters, native_residues, seal_residues, seed_of, to_wire
 
@@ -165,6 +166,7 @@ def test_a_secret_cannot_be_pickled(party):
 
 
 def test_seal_writes_no_secret_to_disk(monkeypatch):
+    signature()  # It saves an empty plaintext, once in a process.
     saved = []
     for kind in (sealapi.SecretKey, sealapi.Plaintext):
         monkeypatch.setattr(kind, "save", lambda self, path: saved.append(self))
