@@ -12,6 +12,7 @@ import torch
 from hemm_torch.core import HemmError
 from hemm_torch.deploy.cli.spreadsheets import csv_bytes
 from hemm_torch.formats.disk import created
+from hemm_torch.model.signature import by_key
 
 WRITTEN = (".npy", ".safetensors", ".csv")
 
@@ -56,19 +57,11 @@ def require_file(path: Path) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, torch.Tensor]:
-    """Returns the tensors of a file by name, or by position in a list. One that is alone may have the empty name."""
+    """Returns the tensors of a file by name, or else by position."""
     suffix = suffix_among(path, list(READERS))
     require_file(path)
     try:
-        held = READERS[suffix](path)
-        parts = (
-            held
-            if isinstance(held, Mapping)
-            else dict(enumerate(held))
-            if isinstance(held, tuple | list)
-            else {"": held}
-        )
-        return {str(name): _tensor(value) for name, value in parts.items()}
+        return {str(name): _tensor(value) for name, value in by_key(READERS[suffix](path)).items()}
     except HemmError:
         raise
     except Exception as error:  # Each library has errors of its own for a damaged file.
