@@ -57,6 +57,10 @@ class PlaintextCache:
         """Returns plain weights where the backend multiplies. The CPU has them in the model, and keeps no copy."""
         return torch.from_numpy(values())
 
+    def array(self, owner: Hashable, values: Floats) -> Floats:
+        """Returns the encoded factor of a product in coefficients, where it runs. With no owner they are not kept."""
+        return values
+
     def ciphertexts(self, backend: Backend, owner: Hashable, xs: list[Ciphertext]) -> list[Ciphertext]:
         """Returns encrypted weights of the host where the backend computes."""
         return xs

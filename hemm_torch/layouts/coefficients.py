@@ -87,7 +87,8 @@ class CoefficientLayout:
         ((window, form),) = self.stacks
 
         def encoded() -> list[Floats]:
-            return [form.encode(matrix) for matrix in window.take(np.broadcast_to(values, (rows, self.features)))]
+            matrices = window.take(np.broadcast_to(values, (rows, self.features)))
+            return [constants.cache.array(None, form.encode(matrix)) for matrix in matrices]
 
         pairs = list(zip(x.items, constants.derived(encoded, version=rows), strict=True))
         return Ciphertexts(constants.add(evaluator, pairs), x.level)

@@ -49,7 +49,7 @@ def rows_in_a_pass(program: Program, rows: int) -> int:
 def _part(context: Context, placement: Placement, own: Type, x: Data) -> Data:
     """Returns the rows of an input that this pass takes. The first of them begins a block."""
     if not isinstance(tiling := own.layout, Tiling):
-        return x
+        return placement.sent(context, x) if isinstance(x, Ciphertexts) else x
     start = context.first_row
     first, count = start // tiling.lanes, tiling.blocks(context.rows)
     if isinstance(x, Ciphertexts):

@@ -10,15 +10,13 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from hemm_torch.backends.coefficients.backend import CoefficientParameters
+from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.cuda import opening
 from hemm_torch.backends.cuda.backend import CudaBackend, backend_on
 from hemm_torch.backends.cuda.cache import DeviceCache
-from hemm_torch.backends.cuda.gemm import DeviceGemm
 from hemm_torch.backends.cuda.keys import key_memory
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.native import NativeBackend
-from hemm_torch.backends.protocol import Backend
 from hemm_torch.backends.seal.native import SealNativeBackend
 from hemm_torch.core import HemmError, Parameters
 from hemm_torch.ir.cipher import Context
@@ -86,11 +84,9 @@ class _GpuPlacement(Placement):
     def running(self, context: Context) -> Iterator[Context]:
         try:
             with self._gpu.active():
-                if isinstance(context.evaluator.parameters, CoefficientParameters):
-                    yield replace(context, gemm=DeviceGemm(on=self._gpu))
-                else:
-                    constants = replace(context.constants, cache=self._cache)
-                    yield replace(context, evaluator=self._evaluator(context.evaluator), constants=constants)
+                constants, evaluator = replace(context.constants, cache=self._cache), self._evaluator(context.evaluator)
+                # Everything is here already, whatever `gemm_device` says.
+                yield replace(context, evaluator=evaluator, constants=constants, gemm=Gemm())
         except torch.cuda.OutOfMemoryError:
             self._cache = DeviceCache(self._gpu)
             key_memory(self._gpu).clear()
@@ -100,12 +96,10 @@ class _GpuPlacement(Placement):
             ) from None
 
     def sent(self, context: Context, x: Ciphertexts) -> Ciphertexts:
-        backend: object = context.evaluator.backend
-        return replace(x, items=backend.upload(x.items)) if isinstance(backend, CudaBackend) else x
+        return replace(x, items=cast(CudaBackend, context.evaluator.backend).upload(x.items))
 
     def fetched(self, context: Context, x: Ciphertexts) -> Ciphertexts:
-        backend: object = context.evaluator.backend
-        return replace(x, items=backend.download(x.items)) if isinstance(backend, CudaBackend) else x
+        return replace(x, items=cast(CudaBackend, context.evaluator.backend).download(x.items))
 
     def _evaluator(self, host: Evaluator) -> Evaluator:
         if host.backend.name not in _ON_NATIVE_KERNELS:
@@ -116,5 +110,5 @@ class _GpuPlacement(Placement):
         known = _EVALUATORS.setdefault(host, {})
         if self.device not in known:
             backend = backend_on(self._gpu, cast(NativeBackend, host.backend))
-            known[self.device] = replace(host, backend=cast(Backend, backend), keys=backend.keys_from(host.keys))
+            known[self.device] = replace(host, backend=backend, keys=backend.keys_from(host.keys))
         return known[self.device]

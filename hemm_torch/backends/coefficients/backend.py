@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import ClassVar
 
-import numpy as np
-
 from hemm_torch.backends.coefficients.basis import PRIME_BITS, Basis
 from hemm_torch.backends.coefficients.ciphertext import Ciphertext
 from hemm_torch.backends.coefficients.keys import Keys, KeySpec, Kind, in_coefficients, in_ntt_domain
@@ -84,7 +82,7 @@ class CoefficientBackend:
         return sum(key.nbytes for key in self.parameters.keys)
 
     def add(self, keys: Keys, pairs: Sequence[tuple[Ciphertext, Ciphertext]]) -> list[Ciphertext]:
-        return [x.map(np.copy).add(y) for x, y in pairs]
+        return [x.map(lambda part: part.copy()).add(y) for x, y in pairs]
 
     def add_plain(self, pairs: Sequence[tuple[Ciphertext, Floats]]) -> list[Ciphertext]:
         return [Ciphertext(x.basis, x.basis.add(x.b.copy(), addend), x.a) for x, addend in pairs]

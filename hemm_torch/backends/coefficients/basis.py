@@ -1,11 +1,15 @@
-"""Arithmetic on arrays of polynomials of shape `(limbs, ..., N)`: one limb for each prime, and N coefficients."""
+"""Arithmetic on arrays of polynomials of shape `(limbs, ..., N)`: one limb for each prime, and N coefficients.
+
+An array is NumPy's, or one on a GPU that takes NumPy's functions. A result lies where its operands do, so the server's
+code makes each new array `like` one that it has.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, singledispatch
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,9 +33,17 @@ def _kernel(degree: int, prime: int) -> Prime:
     return Prime(degree, prime, torch.get_num_threads)
 
 
+@singledispatch
+def prime_for(like: object, degree: int, prime: int) -> Prime:
+    """Returns the arithmetic modulo one prime for arrays of this kind. A device registers its own."""
+    return _kernel(degree, prime)
+
+
 def contiguous(array: Floats) -> Floats:
     """Returns the array in row-major order. PyTorch copies a transposed array several times faster than NumPy does."""
-    return torch.from_numpy(array).contiguous().numpy() if array.flags.writeable else np.ascontiguousarray(array)
+    if isinstance(array, np.ndarray) and array.flags.writeable:
+        return torch.from_numpy(array).contiguous().numpy()
+    return np.ascontiguousarray(array, like=array)
 
 
 def padded(array: Floats, axis: int, multiple: int) -> Floats:
@@ -56,7 +68,11 @@ class Basis:
 
     @property
     def kernels(self) -> list[Prime]:
-        return [_kernel(self.degree, prime) for prime in self.primes]
+        """Those of the CPU, which also sample and serialize."""
+        return self.kernels_for(None)
+
+    def kernels_for(self, like: object) -> list[Prime]:
+        return [prime_for(like, self.degree, prime) for prime in self.primes]
 
     @property
     def without_last(self) -> Basis:
@@ -65,13 +81,13 @@ class Basis:
     def __len__(self) -> int:
         return len(self.primes)
 
-    def empty(self, shape: Sequence[int]) -> Floats:
-        return np.empty((len(self), *shape))
+    def empty(self, shape: Sequence[int], like: Floats | None = None) -> Floats:
+        return np.empty((len(self), *shape), like=like)
 
     def reduce(self, integers: Floats) -> Floats:
         integers, wide = contiguous(integers), magnitude(integers) > _LARGEST_REDUCED
-        result = self.empty(integers.shape)
-        for kernel, prime, limb in zip(self.kernels, self.primes, result, strict=True):
+        result = self.empty(integers.shape, integers)
+        for kernel, prime, limb in zip(self.kernels_for(result), self.primes, result, strict=True):
             kernel.combine(limb, [(1, np.fmod(integers, prime) if wide else integers)], False)
         return result
 
@@ -91,27 +107,27 @@ class Basis:
 
     def add(self, target: Floats, x: Floats, factor: int = 1) -> Floats:
         """Adds a multiple of `x` to `target`, in place."""
-        for kernel, prime, limb, addend in zip(self.kernels, self.primes, target, x, strict=True):
+        for kernel, prime, limb, addend in zip(self.kernels_for(x), self.primes, target, x, strict=True):
             kernel.combine(limb, [(factor % prime, addend)], True)
         return target
 
     def scaled(self, x: Floats, factor: int) -> Floats:
-        result = np.empty(x.shape)
-        for kernel, prime, limb, source in zip(self.kernels, self.primes, result, x, strict=True):
+        result = np.empty(x.shape, like=x)
+        for kernel, prime, limb, source in zip(self.kernels_for(x), self.primes, result, x, strict=True):
             kernel.combine(limb, [(factor % prime, source)], False)
         return result
 
     def transformed(self, x: Floats, *, inverse: bool = False) -> Floats:
         """Returns the NTT of `x`, `(limbs, ..., N)`. An `x` with one limb holds integers, used for every prime."""
-        result = self.empty(x.shape[1:])
-        for kernel, limb, source in zip(self.kernels, result, np.broadcast_to(x, result.shape), strict=True):
+        result = self.empty(x.shape[1:], x)
+        for kernel, limb, source in zip(self.kernels_for(x), result, np.broadcast_to(x, result.shape), strict=True):
             kernel.transform(limb, source, inverse)
         return result
 
     def convolved(self, x: Floats, y: Floats) -> Floats:
         """Returns the coefficients `(limbs, ..., N)` of `Σ x·y`, for NTT-domain factors `(limbs, ..., terms, N)`."""
-        result = self.empty((*np.broadcast_shapes(x.shape[1:-2], y.shape[1:-2]), self.degree))
-        for kernel, limb, first, second in zip(self.kernels, result, x, y, strict=True):
+        result = self.empty((*np.broadcast_shapes(x.shape[1:-2], y.shape[1:-2]), self.degree), x)
+        for kernel, limb, first, second in zip(self.kernels_for(x), result, x, y, strict=True):
             kernel.convolve(limb, first, second)
         return result
 
@@ -121,10 +137,16 @@ class Basis:
 
     def substituted(self, x: Floats, exponents: Sequence[int]) -> Floats:
         """Substitutes X^exponent for X in `x`, `(limbs, rows or 1, ..., N)`, giving a row for each exponent."""
-        result = self.empty((len(exponents), *x.shape[2:]))
-        for kernel, limb, source in zip(self.kernels, result, x, strict=True):
+        result = self.empty((len(exponents), *x.shape[2:]), x)
+        for kernel, limb, source in zip(self.kernels_for(x), result, x, strict=True):
             kernel.substitute(limb, source, exponents)
         return result
+
+    def tweak(self, x: Floats, *, inverse: bool) -> Floats:
+        """Applies Tweak (Algorithm 3) or its inverse to the N rows of a contiguous `(limbs, N, ..., N)`, in place."""
+        for kernel, limb in zip(self.kernels_for(x), x, strict=True):
+            kernel.tweak(limb.reshape(len(limb), -1), inverse)
+        return x
 
     def uniform(self, seed: bytes, shape: Sequence[int]) -> Floats:
         result = self.empty(shape)
@@ -145,7 +167,7 @@ class Basis:
     def _converted(self, x: Floats, target: Basis, weights: list[int], fractions: list[float]) -> Floats:
         factors = [pow(self.modulus // prime, -1, prime) for prime in self.primes]
         reduced = [[weight % prime for weight in weights] for prime in target.primes]
-        result = target.empty(x.shape[1:])
-        sources = list(zip(self.kernels, factors, fractions, strict=True))
-        self.kernels[0].convert(result, x, sources, list(zip(target.kernels, reduced, strict=True)))
+        result = target.empty(x.shape[1:], x)
+        sources = list(zip(kernels := self.kernels_for(x), factors, fractions, strict=True))
+        kernels[0].convert(result, x, sources, list(zip(target.kernels_for(x), reduced, strict=True)))
         return result

@@ -8,7 +8,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import product
@@ -16,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from hemm_torch.backends.coefficients.basis import Basis, contiguous, magnitude
@@ -120,7 +118,8 @@ class Gemm:
         is given, only that many columns are computed, and the rest are zero. The product is added `onto` the
         `(limbs, n, columns)` residues of an earlier one in place, if they are given.
         """
-        result = np.zeros((len(basis), left.shape[-2], math.prod(right.shape[2:]))) if onto is None else onto
+        shape = len(basis), left.shape[-2], math.prod(right.shape[2:])
+        result = np.zeros(shape, like=right) if onto is None else onto
         bound = int(magnitude(left)) if left.ndim == 2 else basis.modulus
         with _blas().limit(limits=torch.get_num_threads()):
             for position, prime in enumerate(basis.primes):
@@ -131,24 +130,11 @@ class Gemm:
                 self._accumulate(single, split, result[position, :, :columns], factor, residues)
         return result.reshape(*result.shape[:2], *right.shape[2:])
 
-    def packed_rows(
-        self,
-        basis: Basis,
-        target: Floats,
-        inputs: Sequence[Floats],
-        weights: NDArray[np.int32],
-        keys: Sequence[Floats],
-        sizes: Sequence[int],
-        bits: Sequence[int],
-    ) -> None:
-        """Runs the product of few rows that stands in for a GEMM. The arguments are those of the Rust kernel."""
-        basis.kernels[0].multiply_packed_rows(target, inputs, weights, keys, sizes, bits)
-
     def _accumulate(self, single: Basis, split: Split, result: Floats, left: Floats, right: Floats) -> None:
-        (n, m), (kernel,), (prime,) = left.shape, single.kernels, single.primes
+        (n, m), (kernel,), (prime,) = left.shape, single.kernels_for(right), single.primes
         width = _WIDE_TILE if n >= _THIN_TILE or split.right.number == 1 else _THIN_TILE
-        lefts = [self._placed(x) for x in np.hsplit(split_digits(single, left, split.left), split.left.number)]
-        scratch = np.empty(n * split.right.number * min(width, right.shape[1]))
+        lefts = [self._placed(x) for x in np.split(split_digits(single, left, split.left), split.left.number, axis=1)]
+        scratch = np.empty(n * split.right.number * min(width, right.shape[1]), like=right)
         for start in range(0, right.shape[1], width):
             rights = self._placed(split_digits(single, right[:, start : start + width], split.right))
             products = scratch[: n * rights.shape[1]].reshape(n, -1)
@@ -156,7 +142,7 @@ class Gemm:
                 _multiply(factor[:, first : first + split.run], rights[first : first + split.run], products)
                 terms = [
                     (pow(2, digit * split.left.bits + place * split.right.bits, prime), part)
-                    for place, part in enumerate(np.hsplit(products, split.right.number))
+                    for place, part in enumerate(np.split(products, split.right.number, axis=1))
                 ]
                 kernel.combine(result[:, start : start + width], terms, True)
 
@@ -168,8 +154,9 @@ def split_digits(single: Basis, matrix: Floats, digits: Digits) -> Floats:
     """Splits an `(n, m)` matrix into its digits, which lie side by side in `(n, digits · m)` with the lowest first."""
     if digits.number == 1:
         return matrix
-    result = np.empty((len(matrix), digits.number * matrix.shape[1]))
-    single.kernels[0].split(result, matrix if matrix.strides[1] == matrix.itemsize else contiguous(matrix), digits.bits)
+    result = np.empty((len(matrix), digits.number * matrix.shape[1]), like=matrix)
+    rows = matrix if matrix.strides[1] == matrix.itemsize else contiguous(matrix)
+    single.kernels_for(matrix)[0].split(result, rows, digits.bits)
     return result
 
 

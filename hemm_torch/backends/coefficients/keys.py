@@ -148,7 +148,7 @@ def switch(key: Ciphertext, polynomials: Floats) -> Ciphertext:
     """
     extended, basis = key.basis, key.basis.without_last
     shapes = [np.broadcast_shapes(polynomials.shape[1:3], part.shape[1:3]) for part in (key.b, key.a)]
-    results = [basis.empty((*shape, basis.degree)) for shape in shapes]
+    results = [basis.empty((*shape, basis.degree), polynomials) for shape in shapes]
     rows, blocks = shapes[0]
     step = max(1, _RESIDUES_AT_ONCE // (max(blocks, polynomials[0, 0].size // basis.degree) * basis.degree))
     for start in range(0, rows, step):

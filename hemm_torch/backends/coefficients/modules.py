@@ -55,7 +55,7 @@ def structured_packing_key(gemm: Gemm, key: Ciphertext, weights: Floats, rank: i
         limbs, groups, terms, _ = part.shape
         parts = part.reshape(limbs, groups, -1, rank, degree).swapaxes(2, 3)
         # These are the parts from `rank - 1` down to `1 - rank`.
-        falling = np.concatenate([_shifted(parts[:, :, 1:], -rank), parts], axis=2)[:, :, ::-1]
+        falling = np.flip(np.concatenate([_shifted(parts[:, :, 1:], -rank), parts], axis=2), axis=2)
         windows = (
             falling[:, :, rank - 1 - i :][:, :, :rank].reshape(limbs, groups * rank, -1, degree) for i in range(rank)
         )
@@ -78,6 +78,5 @@ def _summed_at_offsets(basis: Basis, rows: Floats, rank: int) -> Floats:
 
 def _shifted(polynomials: Floats, power: int) -> Floats:
     """Multiplies by X^power, where `power` lies between -N and N."""
-    result = np.roll(polynomials, power, axis=-1)
-    result[..., slice(power) if power > 0 else slice(result.shape[-1] + power, None)] *= -1
-    return result
+    low, high = polynomials[..., :-power], polynomials[..., -power:]
+    return np.concatenate([-high, low] if power > 0 else [high, -low], axis=-1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -79,13 +80,13 @@ class Transposer:
         Tᵗ·C is the transpose of Cᵗ·T, which `(0, Cᵗ)` encrypts. That serves for C = b, and for C = a with one more T.
         """
         limbs, rows, blocks, degree = x.b.shape
-        columns = np.empty((limbs, degree, 2, rows // degree, blocks, degree))
+        columns = np.empty((limbs, degree, 2, rows // degree, blocks, degree), like=x.b)
         for position, part in enumerate((x.b, x.a)):
             columns[:, :, position] = contiguous(
                 part.reshape(limbs, -1, degree, blocks, degree).transpose(0, 4, 1, 3, 2)
             )
         columns = columns.reshape(limbs, degree, -1, degree)
-        both = self._transpose(keys, Ciphertext(x.basis, np.zeros(columns.shape), columns))
+        both = self._transpose(keys, Ciphertext(x.basis, np.zeros(columns.shape, like=columns), columns))
         (b_b, a_b), (b_a, a_a) = (np.split(part, 2, axis=2) for part in (both.b, both.a))
         result = rekeyed(by_row(keys[self.relinearization]), Ciphertext(x.basis, b_b, a_a))
         x.basis.add(x.basis.add(result.a, b_a), a_b)
@@ -97,7 +98,7 @@ class Transposer:
 
         def conjugated(part: Floats) -> Floats:
             squares = padded(part, 1, degree).reshape(len(part), -1, degree, *part.shape[2:])
-            flipped = np.concatenate([squares[:, :, :1], -squares[:, :, :0:-1]], axis=2)
+            flipped = np.concatenate([squares[:, :, :1], -np.flip(squares[:, :, 1:], axis=2)], axis=2)
             return flipped.reshape(len(part), -1, *part.shape[2:])
 
         return self.times_secret(keys, x.map(conjugated)).map(conjugated)
@@ -108,17 +109,16 @@ class Transposer:
         # By exponent, the row of a tweak that holds g, and the one that holds 1/g.
         places = np.arange(degree).reshape([2] * (degree.bit_length() - 1)).T.ravel()  # the bit reversal
         partners = places[[pow(exponent, -1, 2 * degree) // 2 for exponent in range(1, 2 * degree, 2)]]
-        _tweak(x, inverse=False)
+        x = x.map(partial(basis.tweak, inverse=False))
         for exponents, key in self._automorphism_keys(keys):
             rows = partners[np.array(exponents) // 2]
             divided = (basis.scaled(part[:, rows], pow(degree, -1, basis.modulus)) for part in (x.b, x.a))
             b, a = (basis.substituted(part, exponents) for part in divided)
             images = rekeyed(by_row(key), Ciphertext(basis, b, a))
             x.b[:, rows], x.a[:, rows] = images.b, images.a
-        for pair in np.c_[places, partners][places < partners]:
-            x.b[:, pair], x.a[:, pair] = x.b[:, pair[::-1]], x.a[:, pair[::-1]]
-        _tweak(x, inverse=True)
-        return x
+        for pairs in np.array_split(np.c_[places, partners][places < partners], -(-degree // _KEYS_AT_ONCE)):
+            x.b[:, pairs], x.a[:, pairs] = x.b[:, pairs[:, ::-1]], x.a[:, pairs[:, ::-1]]
+        return x.map(partial(basis.tweak, inverse=True))
 
     def _automorphism_keys(self, keys: Keys) -> Iterator[tuple[list[int], Ciphertext]]:
         """Yields all N automorphism keys in batches, each as its exponents and an array with a row for each."""
@@ -147,13 +147,6 @@ class Transposer:
         for power in range(order // 4):
             yield [pow(GENERATOR, power, order), -pow(GENERATOR, power, order) % order], pair
             pair = image(pair, GENERATOR, 0)
-
-
-def _tweak(x: Ciphertext, *, inverse: bool) -> None:
-    """Applies Tweak (Algorithm 3) or its inverse to the N rows of `x`, in place."""
-    for part in (x.b, x.a):
-        for kernel, limb in zip(x.basis.kernels, part, strict=True):
-            kernel.tweak(limb.reshape(len(limb), -1), inverse)
 
 
 def _stacked(squares: Floats, height: int) -> Floats:

@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 
 from hemm_torch._native import Ciphertext as HostCiphertext
 from hemm_torch._native import SwitchKey, export_ciphertext, import_ciphertext
+from hemm_torch.backends.coefficients.backend import CoefficientBackend
 from hemm_torch.backends.cuda.bootstrapping import DeviceBootstrapping
+from hemm_torch.backends.cuda.coefficients import CudaCoefficientBackend
 from hemm_torch.backends.cuda.device import WORD_BYTES, Device
 from hemm_torch.backends.cuda.keys import ClientKeys, Key
 from hemm_torch.backends.cuda.ring import DeviceRing
@@ -67,6 +69,6 @@ class CudaBackend(NativeArithmetic):
 
 
 @lru_cache(maxsize=8)
-def backend_on(device: Device, host: NativeBackend) -> CudaBackend:
+def backend_on(device: Device, host: NativeBackend | CoefficientBackend) -> Any:
     """It is cached, so all clients with these parameters share its tables."""
-    return CudaBackend(device, host)
+    return CudaCoefficientBackend(device, host) if isinstance(host, CoefficientBackend) else CudaBackend(device, host)

@@ -1,19 +1,13 @@
 """Matrix products modulo a prime, as floating-point GEMMs of digits. PyTorch hands those to cuBLAS."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from hemm_torch.backends.coefficients.basis import Basis
-from hemm_torch.backends.coefficients.gemm import Digits, Gemm, Split
+from hemm_torch.backends.coefficients.gemm import Digits, Split
 from hemm_torch.backends.cuda.device import THREADS, WORD_BYTES, Batch, Device, centred, modulus_words
-from hemm_torch.backends.cuda.packed_rows import packed_rows_on
-from hemm_torch.core import Floats
 
 _MOST_COLUMNS = 2**20
 
@@ -44,29 +38,3 @@ def multiply(
                 torch.mm(lefts[:, first : first + split.run], factor[first : first + split.run], out=result)
             arguments = modulus, products, factors, len(powers), targets, own.start, len(own), first > 0
             device.launch("join_digits", (n, len(own), 1), arguments)
-
-
-@dataclass(frozen=True)
-class DeviceGemm(Gemm):
-    """Runs the modular GEMMs of a plan in coefficients, whose ciphertexts otherwise stay on the host."""
-
-    on: Device = field(kw_only=True)
-
-    def packed_rows(
-        self,
-        basis: Basis,
-        target: Floats,
-        inputs: Sequence[Floats],
-        weights: NDArray[np.int32],
-        keys: Sequence[Floats],
-        sizes: Sequence[int],
-        bits: Sequence[int],
-    ) -> None:
-        target[...] = packed_rows_on(self.on, basis).multiply(inputs, self.on.upload(weights), keys, sizes, bits)
-
-    def _accumulate(self, single: Basis, split: Split, result: Floats, left: Floats, right: Floats) -> None:
-        if result.size:
-            (prime,), products, columns = single.primes, self.on.empty(*result.shape), range(result.shape[1])
-            rows = Batch.of(self.on.upload(right))
-            multiply(self.on, prime, split, self.on.upload(left), rows, Batch.of(products), columns)
-            single.add(result[None], products.cpu().numpy()[None])

@@ -1,14 +1,16 @@
 """Switching keys, which stay on the device while there is room, and are otherwise sent for each use."""
 
 import threading
+from collections.abc import Hashable
 from functools import cache
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
 from hemm_torch._native import Ring, SwitchKey, export_switch_key
 from hemm_torch.backends.cuda.device import WORD_BYTES, Device
-from hemm_torch.core import Parameters
+from hemm_torch.core import Floats, Parameters
 
 # Keys leave this share of the memory to ciphertexts.
 _SPARE_SHARE = 1 / 4
@@ -19,7 +21,24 @@ class ClientKeys:
     """The residues of one client's keys that a device holds. They are freed with the last `Key` that refers to them."""
 
     def __init__(self) -> None:
-        self.residues: dict[SwitchKey, Tensor] = {}
+        self.residues: dict[Hashable, Tensor] = {}
+
+
+class HostKey(Protocol):
+    """Residues of the host that a device may hold."""
+
+    @property
+    def client(self) -> ClientKeys: ...
+
+    @property
+    def host(self) -> Hashable:
+        """What tells it from the client's other keys."""
+
+    @property
+    def size(self) -> int: ...
+
+    def export(self, target: Floats) -> None:
+        """Writes its `size` residues."""
 
 
 class Key:
@@ -35,6 +54,10 @@ class Key:
         order = 2 * parameters.ring_degree
         self.galois = pow(SLOT_GENERATOR, turns, order) * (-1 if conjugates else 1) % order
 
+    def export(self, target: Floats) -> None:
+        """Writes the key by prime, digit, part and position."""
+        export_switch_key(self.ring, self.host, target)
+
 
 class KeyMemory:
     """Decides which keys one device holds."""
@@ -44,8 +67,8 @@ class KeyMemory:
         # From the client that has waited longest to the latest.
         self._clients: WeakKeyDictionary[ClientKeys, None] = WeakKeyDictionary()
 
-    def residues(self, key: Key) -> Tensor:
-        """Returns the key by prime, digit, part and position. The caller holds it until its kernel is launched."""
+    def residues(self, key: HostKey) -> Tensor:
+        """Returns the key on the device. The caller holds it until its kernel is launched."""
         device, own = self._device, key.client
         with self._lock:
             self._clients[own] = self._clients.pop(own, None)
@@ -56,7 +79,7 @@ class KeyMemory:
             while not (fits := device.has_room(key.size * WORD_BYTES, _SPARE_SHARE)) and (other := next(others, None)):
                 other.residues.clear()
             staging = device.staging(key.size)
-            export_switch_key(key.ring, key.host, staging.numpy())
+            key.export(staging.numpy())
             residues = device.upload(staging)
             if fits:
                 own.residues[key.host] = residues

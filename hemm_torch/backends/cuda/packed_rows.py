@@ -10,32 +10,30 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hemm_torch.backends.coefficients.basis import Basis
-from hemm_torch.backends.cuda.device import WORD_BYTES, Batch, Device, centred, modulus_words
+from hemm_torch.backends.cuda.device import WORD_BYTES, Batch, centred, modulus_words
 from hemm_torch.backends.cuda.ntt import Ntt, Row
-from hemm_torch.core import Floats, Indices
+from hemm_torch.core import Indices
 
 
 class PackedRows:
     """A ciphertext is `(2, degree)` residues in the NTT domain, and a plaintext `(degree,)`."""
 
-    def __init__(self, device: Device, basis: Basis) -> None:
-        self._device, self._degree, (self._prime,) = device, basis.degree, basis.primes
-        self._ntt = Ntt(device, basis.degree, basis.primes)
+    def __init__(self, ntt: Ntt) -> None:
+        self._ntt, self._device, self._degree, (self._prime,) = ntt, ntt.device, ntt.degree, ntt.primes
         self._forward, self._inverse = self._ntt.rows([Row(0, 0, 0)]), self._ntt.inverse_rows([Row(0, 0, 0)])
         self._monomial, self._automorphism = lru_cache(self._new_monomial), lru_cache(self._new_automorphism)
 
     def multiply(
         self,
-        inputs: Sequence[Floats],
+        inputs: Sequence[Tensor],
         weights: Tensor,
-        keys: Sequence[Floats],
+        keys: Sequence[Tensor],
         sizes: Sequence[int],
         bits: Sequence[int],
-    ) -> Floats:
+    ) -> Tensor:
         """Takes the arguments of `Prime.multiply_packed_rows`, and returns its `(results, 2, degree)` target."""
         device, degree, (chunk, block, fan) = self._device, self._degree, sizes
-        xs, key = (device.upload(np.stack(parts, axis=2)) for parts in (inputs, keys))
+        xs, key = (torch.stack(list(parts), dim=2) for parts in (inputs, keys))
         # This brings the outputs to the multiples of the chunk, and undoes in advance the doubling of each level.
         alignment = self._monomial(2 * degree + 1 - chunk, pow(fan, -1, self._prime))
         self._transform(xs)
@@ -45,7 +43,7 @@ class PackedRows:
         for depth in range(1, fan.bit_length()):
             products = self._joined(products, chunk >> depth, key[chunk.bit_length() - 1 - depth], *bits)
         self._transform(products, inverse=True)
-        return products.cpu().numpy()
+        return products
 
     def _products(self, xs: Tensor, weights: Tensor, chunk: int, block: int) -> Tensor:
         """Returns the product of each block of outputs with each group of rows."""
@@ -104,11 +102,6 @@ class PackedRows:
         degree = self._degree
         reverse = np.arange(degree).reshape((2,) * (degree.bit_length() - 1)).T.ravel()
         return self._device.upload(reverse[(2 * reverse + 1) * (1 + degree // shift) % (2 * degree) // 2])
-
-
-@lru_cache(maxsize=8)
-def packed_rows_on(device: Device, basis: Basis) -> PackedRows:
-    return PackedRows(device, basis)
 
 
 def _addresses(x: Tensor, dims: int) -> NDArray[Any]:

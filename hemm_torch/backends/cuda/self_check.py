@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from hemm_torch.backends.coefficients.basis import Basis
+from hemm_torch.backends.cuda.arrays import DeviceArray
 from hemm_torch.backends.cuda.backend import CudaBackend
 from hemm_torch.backends.cuda.device import Device
 from hemm_torch.backends.native import NativeArithmetic, NativeBackend, NativeKeys
@@ -16,6 +18,7 @@ from hemm_torch.core import BootstrapParameters, HemmError, Matrix, find_primes
 
 # The least ring whose transforms take both of their kernels.
 _DEGREE = 8192
+_SMALL_DEGREE = 32
 _STEPS = 1, _DEGREE // 2 + 2
 # So small that no FFT's error can change how a coefficient rounds.
 _SCALE = 2.0**16
@@ -37,10 +40,28 @@ def check(device: Device) -> None:
     backend = CudaBackend(device, host)
     for name, operation in _operations(backend, backend.keys_from(keys), backend.upload(inputs)):
         if host.write_ciphertexts(backend.download(operation())) != expected[name]:
-            raise HemmError(
-                f"{device.name} fails its self-check: its result of {name} differs from the CPU's. Use 'cpu', and "
-                "report this with the names of the GPU and of its driver."
-            )
+            raise _refusal(device, name)
+    basis = Basis(_SMALL_DEGREE, tuple(find_primes(_SMALL_DEGREE, [50, 30])))
+    rows = basis.uniform(bytes(32), (_SMALL_DEGREE, _SMALL_DEGREE))
+    for name, function in _on_coefficients(basis):
+        if not np.array_equal(function(DeviceArray.sent(device, rows)).fetched(), function(rows)):
+            raise _refusal(device, name)
+
+
+def _refusal(device: Device, operation: str) -> HemmError:
+    return HemmError(
+        f"{device.name} fails its self-check: its result of {operation} differs from the CPU's. Use 'cpu', and "
+        "report this with the names of the GPU and of its driver."
+    )
+
+
+def _on_coefficients(basis: Basis) -> Iterator[tuple[str, Callable[[Any], Any]]]:
+    """Yields functions of `(limbs, N, N)` residues."""
+    yield "a sum of coefficients", lambda x: basis.add(x.copy(), x, 2**40)
+    yield "a product of polynomials", lambda x: basis.times(x, x[1])
+    yield "substitute", lambda x: basis.substituted(x, range(1, 2 * basis.degree, 2))
+    yield "tweak", lambda x: basis.tweak(x.copy(), inverse=False)
+    yield "a switch of modulus", lambda x: basis.switched(x, basis.without_last)
 
 
 @cache

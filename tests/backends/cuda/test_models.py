@@ -14,12 +14,11 @@ from hemm_torch import _native
 from hemm_torch.backends.cuda import cache as device_cache
 from hemm_torch.backends.cuda import keys as device_keys
 from hemm_torch.backends.cuda.backend import CudaBackend
-from hemm_torch.backends.cuda.gemm import DeviceGemm
 from hemm_torch.backends.cuda.ring import DeviceRing
 from hemm_torch.deploy.files import from_bytes, to_bytes
 from hemm_torch.runtime import executor
 from tests.kernels.bootstrap.test_module import converted, inside
-from tests.support import allow_coefficients_at_any_size, assert_matches, in_coefficients, small
+from tests.support import assert_matches, small
 
 
 @cache
@@ -120,17 +119,6 @@ def test_layers_run_inside_bootstraps(cuda):
     client = hemm.Client(model.spec, insecure=True)
     assert inside(model)
     assert_matches(client.decrypt(model.cuda()(client.encrypt(data[:16]))), net(data[:16]), 2**-6)
-
-
-@pytest.mark.parametrize(("algorithm", "operands"), [("blas", 1), ("blas-mlwe", 1), ("blas-rgsw", 2)])
-def test_plans_in_coefficients_multiply_on_the_device(cuda, monkeypatch, algorithm, operands):
-    allow_coefficients_at_any_size(monkeypatch)
-    function, inputs = (nn.Linear(20, 20), torch.matmul)[operands - 1], torch.rand(operands, 20, 20).unbind()
-    model, client = small(function, inputs, algorithm=algorithm)
-    assert in_coefficients(model.spec)
-    with spy(DeviceGemm, "_accumulate") as gemm:
-        assert_matches(client.decrypt(model.cuda()(*client.encrypt(*inputs))), function(*inputs))
-    assert gemm.called
 
 
 def test_threads_serve_several_clients_at_once(cuda, cnn):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from hemm_torch._native import import_ciphertext
 from hemm_torch.backends.coefficients.basis import Basis
 from hemm_torch.backends.coefficients.gemm import Gemm
+from hemm_torch.backends.cuda.arrays import DeviceArray
 from hemm_torch.backends.cuda.backend import backend_on
-from hemm_torch.backends.cuda.gemm import DeviceGemm
 from hemm_torch.backends.native import NativeBackend
 from hemm_torch.backends.protocol import KeyRequest, Periods
 from hemm_torch.core import BootstrapParameters, Matrix, find_primes
@@ -260,6 +260,41 @@ def test_encoding_at_a_large_scale_differs_only_by_the_error_of_the_fft(device):
     assert (host.coefficients(ours) - expected).abs().max() <= 1
 
 
+def sent(device, *arrays):
+    return [DeviceArray.sent(device, x) for x in arrays]
+
+
+PASSES = {
+    "add": lambda basis, x: basis.add(x.copy()[..., 1:], x[:, :1, :, :-1], -(2**45)),
+    "reduce": lambda basis, x: basis.reduce(x[0].swapaxes(1, 2)),
+    "times": lambda basis, x: basis.times(x[:, ::2], x[-1, :1]),
+    "convolved": lambda basis, x: basis.convolved(x[:, :3, None], x[:, None, -2:]),
+    "substituted": lambda basis, x: basis.substituted(x[:, :1], [1, 5, 2 * basis.degree - 1]),
+    "tweak": lambda basis, x: basis.tweak(x.copy(), inverse=False),
+    "inverse tweak": lambda basis, x: basis.tweak(x.copy(), inverse=True),
+    "switched": lambda basis, x: basis.switched(x[..., 3:], Basis(basis.degree, tuple(find_primes(64, [24, 47])))),
+    "lifted": lambda basis, x: basis.lifted(x[:, 1::3], Basis(basis.degree, tuple(find_primes(64, [49, 49, 20])))),
+}
+
+
+@pytest.mark.parametrize("name", PASSES)
+@settings(max_examples=10)
+@given(st.sampled_from([16, 32, 64]), st.lists(st.integers(15, 50), min_size=1, max_size=3), st.integers(1, 5))
+def test_passes_over_coefficients(device, name, degree, bits, blocks):
+    case, basis = Case(device, PLAIN_RINGS[0], sum(bits)), Basis(degree, tuple(find_primes(degree, bits)))
+    x = basis.uniform(case.random.bytes(32), (degree, blocks, degree))
+    with case.varied():
+        result = PASSES[name](basis, *sent(device, x)).fetched()
+    assert np.array_equal(result, PASSES[name](basis, x))
+
+
+def test_an_array_never_leaves_the_device_by_accident(device):
+    (x,) = sent(device, np.ones((2, 3)))
+    for action in (np.asarray, np.sum, np.abs, lambda x: np.ones(3) + x):
+        with pytest.raises(TypeError):
+            action(x)
+
+
 @given(st.integers(1, 9), st.integers(1, 300), st.integers(1, 600), st.integers(1, 60), st.integers(15, 50))
 def test_modular_gemms(device, n, m, p, weight_bits, prime_bits):
     case, basis = Case(device, PLAIN_RINGS[0], n * m * p), Basis(16, tuple(find_primes(16, [prime_bits, 40])))
@@ -267,7 +302,7 @@ def test_modular_gemms(device, n, m, p, weight_bits, prime_bits):
     right = basis.reduce(np.rint(case.random.normal(size=(m, p)) * 2.0**55))
     left, columns = basis.reduce(left) if case.number(0, 1) else left, case.number(0, p)
     with case.varied():
-        result = DeviceGemm(on=device)(basis, left, right, columns=columns)
+        result = Gemm()(basis, *sent(device, left, right), columns=columns).fetched()
     assert np.array_equal(result, Gemm()(basis, left, right, columns=columns))
 
 
@@ -281,10 +316,12 @@ def test_products_of_packed_rows(device, outputs, features, group_bits, chunk_bi
     inputs, keys = (list(case.random.integers(-half, half, (2, *shape, 64)).astype(float)) for shape in shapes)
     weights = case.random.integers(-(2**31), 2**31, (outputs, features), np.int32)
     ours, expected = np.empty((2, -(-outputs // sizes[1] * groups // sizes[2]), 2, 64))
-    Gemm().packed_rows(basis, expected, inputs, weights, keys, sizes, bits)
+    basis.kernels[0].multiply_packed_rows(expected, inputs, weights, keys, sizes, bits)
     with case.varied():
-        DeviceGemm(on=device).packed_rows(basis, ours, inputs, weights, keys, sizes, bits)
-    assert np.array_equal(ours, expected)
+        ours, weights = sent(device, ours, weights)
+        (kernel,) = basis.kernels_for(ours)
+        kernel.multiply_packed_rows(ours, sent(device, *inputs), weights, sent(device, *keys), sizes, bits)
+    assert np.array_equal(ours.fetched(), expected)
 
 
 REFUSED = {

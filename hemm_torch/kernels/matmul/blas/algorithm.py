@@ -131,7 +131,11 @@ class CoefficientKernel(Kernel, Algorithm):
         evaluator, constants = context.evaluator, context.constants
         if isinstance(y, Ciphertext):
             return y, None
-        encoded = constants.derived(lambda: self.encode(product.weights.dense().T)) if y is None else self.encode(y)
+        if y is None:
+            weights = constants.derived(lambda: self.encode(product.weights.dense().T))
+            encoded = constants.cache.array(constants.scope, weights)
+        else:
+            encoded = constants.cache.array(None, self.encode(y))
 
         def prepared() -> tuple[Ciphertext | None, int]:
             x = self.prepare(evaluator.keys, context.gemm, encoded)

@@ -103,9 +103,10 @@ class PackedProduct(CoefficientKernel):
     def multiply(self, keys: Keys, gemm: Gemm, x: Ciphertext, n: int, y: Any, prepared: Any) -> Ciphertext:
         (spec,), packing, result, p = self.own_keys, self._packing(n), self.formats.result, len(y)
         assert isinstance(result, PackedResults)
-        parts, key = self.basis.empty((packing.results(p), 2, self.ring.degree)), keys[spec]
+        parts, key = self.basis.empty((packing.results(p), 2, self.ring.degree), x.b), keys[spec]
         sizes = packing.chunk, packing.block, packing.fan(p)
-        gemm.packed_rows(self.basis, parts[0], (x.b[0], x.a[0]), y, (key.b[0], key.a[0]), sizes, spec.bits)
+        (kernel,) = self.basis.kernels_for(parts)
+        kernel.multiply_packed_rows(parts[0], (x.b[0], x.a[0]), y, (key.b[0], key.a[0]), sizes, spec.bits)
         return Ciphertext(self.basis, result.cut(parts[:, :, 0], (n, p)), parts[:, :, 1]).switched(result.basis)
 
     def __str__(self) -> str:

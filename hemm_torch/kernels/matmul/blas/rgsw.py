@@ -232,7 +232,7 @@ class ExternalProduct(RgswKernel):
 
     def prepare(self, keys: Keys, gemm: Gemm, weights: Floats) -> Ciphertext:
         """A plaintext is a ciphertext whose `a` is zero."""
-        return self._transposer.to_rgsw(keys, Ciphertext(self.raised, weights, np.zeros(weights.shape)))
+        return self._transposer.to_rgsw(keys, Ciphertext(self.raised, weights, np.zeros(weights.shape, like=weights)))
 
     def multiply(self, keys: Keys, gemm: Gemm, x: Ciphertext, n: int, y: Any, prepared: Any) -> Ciphertext:
         m, raised = self.problem.shape.m, self.raised
