@@ -20,10 +20,10 @@ demo: $(EXTENSION)
 	$(BIN)/python -m examples.mnist $(ARGS)
 
 bench: setup $(OPENFHE_VENV)/.dependencies-installed
-	$(BIN)/python -m experiments.headline $(ARGS)
+	$(BIN)/python -m experiments headline $(ARGS)
 
 gpu: setup
-	$(BIN)/python -m experiments.gpu $(ARGS)
+	$(BIN)/python -m experiments gpu $(ARGS)
 
 # The test rings are too small for threads to help, so the cores go to separate workers.
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -1,1 +1,1 @@
-"""Benchmarks of the library beside its peers and the papers."""
+"""Benchmarks and trials. `python -m experiments` lists them."""

@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 import hemm_torch as hemm
 from examples.mnist.options import positive
-from experiments.command import new_parser, record
-from experiments.products import Prediction, Product, Shape
-from experiments.units import duration
+from experiments.harness.command import new_parser, record
+from experiments.harness.units import duration
+from experiments.works.products import Prediction, Product, Shape
 
 SIZES = [1, 4, 16, 64, 256]
 # The labels of the axes, and the shape at a point.
@@ -26,10 +26,8 @@ PANELS: dict[tuple[str, str], Callable[[int, int], Shape]] = {
 
 def predict(sizes: Sequence[int], backend: str) -> dict[Shape, Prediction]:
     shapes = {shape_at(x, y) for shape_at in PANELS.values() for x, y in product(sizes, repeat=2)}
-    return {
-        shape: Prediction.of(Product(shape, backend=backend).convert().model.plan)
-        for shape in tqdm(sorted(shapes), desc="Planning", unit="shape", leave=False)
-    }
+    products = [Product(shape, backend=backend) for shape in sorted(shapes)]
+    return {x.shape: x.predicted(x.convert()) for x in tqdm(products, desc="Planning", unit="shape", leave=False)}
 
 
 def draw(predictions: Mapping[Shape, Prediction], sizes: Sequence[int], backend: str) -> Figure:

@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 import hemm_torch as hemm
-from experiments.bench import run_apart
-from experiments.command import exit_if_any, new_parser, record, run_rows
-from experiments.measurement import peak_memory_bytes, timed
-from experiments.tables import markdown
-from experiments.units import duration, size
+from experiments.harness.bench import run_apart
+from experiments.harness.command import exit_if_any, new_parser, record, run_rows
+from experiments.harness.measurement import peak_memory_bytes
+from experiments.harness.tables import markdown
+from experiments.harness.units import duration, size
+from experiments.harness.work import timed
 
 CALIBRATION_ROWS = 16
 LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
@@ -52,7 +53,3 @@ def main() -> None:
     print(markdown(rows))
     record("conversion", options.output, dict(runs), {})
     exit_if_any(failed)
-
-
-if __name__ == "__main__":
-    main()

@@ -12,10 +12,10 @@ from transformers import AutoModelForCausalLM
 from examples.llm_layers.chat import SMOLLM, Meter, TokenCost
 from examples.llm_layers.command import LETTER
 from examples.llm_layers.hosting import connected, hosted
-from experiments.command import new_parser, record
+from experiments.harness.command import new_parser, record
+from experiments.harness.tables import markdown
+from experiments.harness.units import duration, size
 from experiments.serving.proxy import proxied
-from experiments.tables import markdown
-from experiments.units import duration, size
 
 MODELS = {"smollm2": SMOLLM, "distilgpt2": "distilbert/distilgpt2"}
 PROMPT, TOKENS = 64, 20
@@ -96,7 +96,3 @@ def main() -> None:
     runs = {f"{name}, {part}": run for name, parts in measured for part, run in parts.items()}
     print(markdown([_row(*pair) for pair in runs.items()]))
     record("hybrid", options.output, runs, {"head": options.head, **link})
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,10 @@
-"""Measure softmax, layer norm and GELU on what pretrained encoders give them: `python -m experiments.nonlinear_layers`.
+"""Measure softmax, layer norm and GELU on what pretrained encoders give them.
 
 Each layer is calibrated on the first sentences. It is then emulated on all the others, and run encrypted on some of
 those, among them the ones with the most extreme values.
 """
 
 import argparse
-import json
 import sys
 import time
 from dataclasses import asdict, dataclass
@@ -15,10 +14,11 @@ from pathlib import Path
 import torch
 
 import hemm_torch as hemm
-from examples.tracking import log_run, tracked
+from examples.tracking import tracked
+from experiments.harness.command import new_parser, record
+from experiments.harness.tables import markdown
+from experiments.harness.units import duration
 from experiments.layer_inputs import KINDS, Layer, layers_of
-from experiments.tables import markdown
-from experiments.units import duration
 
 MODELS = {
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
@@ -43,7 +43,7 @@ class Result:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m experiments.nonlinear_layers", description=__doc__)
+    parser = new_parser("nonlinear_layers", __doc__)
     add = parser.add_argument
     default = Path(__file__).with_name("sentences.txt")
     add("--sentences", type=Path, default=default, metavar="FILE", help="one to a line, up to a tab if there is one")
@@ -53,7 +53,6 @@ def parse_options() -> argparse.Namespace:
     add("--models", nargs="+", choices=MODELS, default=list(MODELS))
     add("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     add("--every-layer", action="store_true", help="not only the one of each kind with the widest range")
-    add("--output", type=Path, default=Path("outputs"), metavar="DIR", help="for the results (default: outputs)")
     return parser.parse_args()
 
 
@@ -122,17 +121,6 @@ def table(results: dict[str, Result]) -> str:
     )
 
 
-def record(results: dict[str, Result], options: argparse.Namespace, sentences: int) -> None:
-    options.output.mkdir(parents=True, exist_ok=True)
-    runs = {name: asdict(result) for name, result in results.items()}
-    path = options.output / "nonlinear_layers.json"
-    path.write_text(json.dumps(runs, indent=2))
-    settings = {"sentences": sentences, "encrypted": options.encrypted, "tokens": options.tokens}
-    metrics = {f"{name}/{key}": value for name, run in runs.items() for key, value in run.items()}
-    store = log_run("nonlinear-layers", options.output, parameters=settings, metrics=metrics, artifacts=[path])
-    print(f"Saved {path} and logged it to {store}", file=sys.stderr)
-
-
 def main() -> None:
     options = parse_options()
     lines = options.sentences.read_text(encoding="utf-8").splitlines()
@@ -149,7 +137,8 @@ def main() -> None:
                 refusals.append(f"error: {name}: {refusal}")
     if results:
         print(table(results))
-        record(results, options, len(sentences))
+        settings = {"sentences": len(sentences), "encrypted": options.encrypted, "tokens": options.tokens}
+        record("nonlinear_layers", options.output, {name: asdict(x) for name, x in results.items()}, settings)
     if refusals:
         sys.exit("\n".join(refusals))
 

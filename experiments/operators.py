@@ -19,9 +19,9 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 import hemm_torch as hemm
-from experiments.bench import ROOT
-from experiments.command import exit_if_any, new_parser, record
-from experiments.tables import markdown
+from experiments.harness.command import exit_if_any, new_parser, record
+from experiments.harness.environments import ROOT
+from experiments.harness.tables import markdown
 
 PAGE = ROOT / "docs" / "operations.md"
 _START, _END = "<!-- operators -->", "<!-- /operators -->"
@@ -137,7 +137,3 @@ def main() -> None:
     figures = {"operators": len(supported), "matches": matches, "refused": total - matches, "faults": len(faults)}
     record("operators", options.output, {"samples": figures}, {"outcomes": found})
     exit_if_any({fault.partition(":")[0] for fault in faults})
-
-
-if __name__ == "__main__":
-    main()

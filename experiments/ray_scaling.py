@@ -14,12 +14,11 @@ import hemm_torch as hemm
 import models
 from examples.mnist.inputs import BUNDLED_DIGITS_TO_CLASSIFY, bundled_inputs
 from examples.mnist.options import positive
-from experiments.bench import JobFailedError
-from experiments.command import exit_if_any, new_parser, record, run_rows
-from experiments.measurement import precision_bits
-from experiments.pipelines import PROMISED_BITS
-from experiments.tables import markdown
-from experiments.units import duration, precision, size
+from experiments.harness.command import exit_if_any, new_parser, record, run_rows
+from experiments.harness.measurement import WorkFailedError, precision_bits
+from experiments.harness.tables import markdown
+from experiments.harness.units import duration, precision, size
+from experiments.harness.work import PROMISED_BITS
 
 GIGABITS = (1, 10, 100)
 
@@ -66,7 +65,7 @@ def measure(name: str, options: Any) -> list[tuple[tuple[str, int], Result]]:
             times.append(perf_counter() - start)
         bits = precision_bits(client.decrypt(response), expected) or 0
         if bits < PROMISED_BITS:
-            raise JobFailedError(f"{name} matches PyTorch to only {precision(bits)}")
+            raise WorkFailedError(f"{name} matches PyTorch to only {precision(bits)}")
         return median(times), bits
 
     model(request)

@@ -6,8 +6,8 @@ from tqdm import tqdm
 
 import hemm_torch as hemm
 from examples.llm_layers.sentiment import DISTILBERT, Sentiment
-from experiments.command import new_parser, record
-from experiments.tables import markdown
+from experiments.harness.command import new_parser, record
+from experiments.harness.tables import markdown
 
 
 def main() -> None:

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from examples.mnist.options import positive
 from experiments.additive_tables import counts, times
 from experiments.additive_tables.targets import TARGETS
-from experiments.command import exit_if_any, new_parser, record, run_rows, runs_of
-from experiments.long_rows import RowRunner, add_row_options
+from experiments.harness.command import exit_if_any, new_parser, record, run_rows, runs_of
+from experiments.harness.long_rows import RowRunner, add_row_options
+from experiments.harness.tables import markdown, verdict_table
+from experiments.harness.units import duration
 from experiments.paper_tables.published import Row
-from experiments.tables import markdown, verdict_table
-from experiments.units import duration
 
 SOURCE = """\
 Published, in brackets: Ramapragada and Banerjee, "Fast Plaintext-Ciphertext Matrix Multiplication from Additively

@@ -6,9 +6,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from experiments.pipelines import Conversion
-from experiments.products import Shape
-from experiments.units import duration, size
+from experiments.harness.units import duration, size
+from experiments.harness.work import Trial, Work
+from experiments.works.conversion import Conversion
+from experiments.works.products import Shape
 
 ALGORITHMS = {"schoolbook": "additive-schoolbook", "strassen": "additive-strassen", "cussen": "cussen"}
 INPUT_BITS = 8  # the server's work does not depend on them
@@ -20,7 +21,7 @@ def random_matrix(rows: int, columns: int, bits: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Run:
+class Costs:
     """One call, with an exact result. The server keeps nothing between calls, so it needs no warm-up."""
 
     server_seconds: float
@@ -41,7 +42,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Job:
+class AdditiveProduct(Work):
     shape: Shape
     bits: int
     algorithm: str = "cussen"
@@ -63,6 +64,13 @@ class Job:
     def convert(self) -> Conversion:
         options = {"scheme": self.scheme, "curve": self.curve, "algorithm": self.algorithm}
         return Conversion.of(self.weights.matmul, self.inputs, **options)
+
+    @property
+    def least_bits(self) -> None:
+        return None
+
+    def prepare(self) -> Trial:
+        return self.convert().trial(lambda batch: self.weights @ batch[0], [(self.inputs,)] * 2)
 
     def __str__(self) -> str:
         return f"{self.shape}/{self.bits}-bit/{self.algorithm}/{self.curve or self.scheme}"

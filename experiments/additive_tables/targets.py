@@ -10,19 +10,18 @@ import torch
 
 import hemm_torch as hemm
 from experiments.additive_tables.counts import vector_counts
-from experiments.additive_tables.jobs import Job, Run
+from experiments.additive_tables.jobs import AdditiveProduct, Costs
 from experiments.additive_tables.times import AdditiveBench, Square
-from experiments.bench import JobFailedError
-from experiments.measurement import timed
-from experiments.pipelines import checked
-from experiments.products import Shape
-from experiments.units import duration, size
-from experiments.verdicts import Verdict, faster
+from experiments.harness.measurement import WorkFailedError
+from experiments.harness.units import duration, size
+from experiments.harness.verdicts import Verdict, faster
+from experiments.harness.work import timed
+from experiments.works.products import Shape
 
 LADDER_SIDE = 128
 PAILLIER_SHAPE = Shape(128, 128, 8)
 LARGE_SHAPE = Shape.cube(256)
-PUBLISHED_LARGE_SECONDS = 140
+LARGE_SECONDS = 14
 
 
 def counts(_: AdditiveBench) -> Iterator[Verdict]:
@@ -40,7 +39,7 @@ def ladder(bench: AdditiveBench) -> Iterator[Verdict]:
 
 def paillier(bench: AdditiveBench) -> Iterator[Verdict]:
     """Both sides get the same ciphertexts and one thread, and must give the same ciphertexts."""
-    job = Job(PAILLIER_SHAPE, 8, scheme="paillier")
+    job = AdditiveProduct(PAILLIER_SHAPE, 8, scheme="paillier")
     print(f"Measuring {job}, and phe's operators", file=sys.stderr)
     model = job.convert().model
     client = hemm.Client(model.spec)
@@ -53,16 +52,19 @@ def paillier(bench: AdditiveBench) -> Iterator[Verdict]:
     products, theirs = timed(_with_operators, job.weights.tolist(), numbers)
     same = [product.ciphertext(be_secure=False) for product in products] == _numbers(response)
     if not (same and torch.equal(result, job.weights @ job.inputs)):
-        raise JobFailedError(f"{job} does not match phe or PyTorch")
-    bench.runs[job] = Run(serving, encrypting + decrypting, request.nbytes, response.nbytes, client.public_keys.nbytes)
+        raise WorkFailedError(f"{job} does not match phe or PyTorch")
+    bench.runs[job] = Costs(
+        serving, encrypting + decrypting, request.nbytes, response.nbytes, client.public_keys.nbytes
+    )
     yield faster(f"{job.shape} on Paillier, server", serving, "phe's operators", theirs, 5)
 
 
 def large(bench: AdditiveBench) -> Iterator[Verdict]:
-    job = Job(LARGE_SHAPE, 8)
-    run = checked(job, bench.run(job, "experiments.additive_tables.runner", job.shape, job.bits), exact=True)
+    job = AdditiveProduct(LARGE_SHAPE, 8)
+    (run,) = bench.measure(job)
     work, memory = f"{job.shape} on Ristretto255", run.peak_memory_bytes
-    yield faster(f"{work}, server", run.server_seconds, "published, on P-256", PUBLISHED_LARGE_SECONDS, 10)
+    seconds = run.server_seconds
+    yield Verdict(f"{work}, server", duration(seconds), "", None, f"within {LARGE_SECONDS} s", seconds <= LARGE_SECONDS)
     ours = f"{size(memory)}; exact; client {duration(run.client_seconds)}"
     yield Verdict(f"{work}, peak memory", ours, "", None, "under 1 GB", memory < 1e9)
 

@@ -8,13 +8,14 @@ from functools import cached_property
 import torch
 
 import hemm_torch as hemm
-from experiments.additive_tables.jobs import ALGORITHMS, INPUT_BITS, Job, Run
-from experiments.bench import Bench, JobFailedError
-from experiments.long_rows import Figures, RowRunner
-from experiments.measurement import timed
+from experiments.additive_tables.jobs import ALGORITHMS, INPUT_BITS, AdditiveProduct, Costs
+from experiments.harness.bench import Bench
+from experiments.harness.long_rows import Figures, RowRunner
+from experiments.harness.measurement import WorkFailedError
+from experiments.harness.units import duration
+from experiments.harness.work import timed
 from experiments.paper_tables.published import Row, published
-from experiments.products import Shape
-from experiments.units import duration
+from experiments.works.products import Shape
 from hemm_torch.backends.additive.elgamal import ElGamalBackend
 from hemm_torch.backends.additive.parameters import ElGamalParameters
 from hemm_torch.core import Counts
@@ -32,8 +33,11 @@ class Square:
     bits: int
 
     @property
-    def jobs(self) -> dict[str, Job]:
-        return {method: Job(Shape.cube(self.n), self.bits, name, curve="p256") for method, name in ALGORITHMS.items()}
+    def jobs(self) -> dict[str, AdditiveProduct]:
+        return {
+            method: AdditiveProduct(Shape.cube(self.n), self.bits, name, curve="p256")
+            for method, name in ALGORITHMS.items()
+        }
 
     def estimated_seconds(self, row: Row) -> float:
         """From the published counts. Our Strassen's longer ladders take it close to the schoolbook method's."""
@@ -43,7 +47,7 @@ class Square:
         return 1 + points * _POINT_SECONDS + values * _WEIGHT_SECONDS + client
 
     def measure(self) -> Figures:
-        """Gives the `Run` of each method. All get the same ciphertexts and must give the same.
+        """Gives the `Costs` of each method. All get the same ciphertexts and must give the same.
 
         So one decryption checks them all. Its search for logarithms grows with n³ and with the weights' range.
         """
@@ -56,9 +60,9 @@ class Square:
         result, decrypting = timed(client.decrypt, response)
         distinct = {tuple(map(y.ciphertext_bytes, range(y.ciphertext_count))) for y, _ in answers.values()}
         if len(distinct) > 1 or not torch.equal(result, job.weights @ job.inputs):
-            raise JobFailedError(f"{self} does not match PyTorch under every algorithm")
+            raise WorkFailedError(f"{self} does not match PyTorch under every algorithm")
         price = encrypting + decrypting, request.nbytes, response.nbytes, client.public_keys.nbytes
-        return {method: asdict(Run(seconds, *price)) for method, (_, seconds) in answers.items()}
+        return {method: asdict(Costs(seconds, *price)) for method, (_, seconds) in answers.items()}
 
     def __str__(self) -> str:
         return f"{Shape.cube(self.n)}/{self.bits}-bit"
@@ -68,16 +72,16 @@ class AdditiveBench(Bench):
     def __init__(self, runner: RowRunner, largest: int) -> None:
         super().__init__()
         self.runner, self.largest = runner, largest
-        self.runs: dict[Job, Run] = {}
+        self.runs: dict[AdditiveProduct, Costs] = {}
 
-    def on_p256(self, square: Square) -> dict[str, Run]:
+    def on_p256(self, square: Square) -> dict[str, Costs]:
         """Measures it now, whatever the budget, unless the tables have."""
         if square.jobs["cussen"] not in self.runs:
             return self._kept(square, square.measure())
         return {method: self.runs[job] for method, job in square.jobs.items()}
 
     @cached_property
-    def rows(self) -> list[tuple[Row, dict[str, Run] | str]]:
+    def rows(self) -> list[tuple[Row, dict[str, Costs] | str]]:
         """Each published row up to the largest side, with the run of each method or the reason for having none."""
         rows = [row for row in published("matrices", __file__) if int(row["n"]) <= self.largest]
         squares = {Square(int(row["n"]), int(row["bits"])): row for row in rows}
@@ -87,8 +91,8 @@ class AdditiveBench(Bench):
             for square, row in squares.items()
         ]
 
-    def _kept(self, square: Square, figures: Figures) -> dict[str, Run]:
-        self.runs |= {job: Run(**figures[method]) for method, job in square.jobs.items()}
+    def _kept(self, square: Square, figures: Figures) -> dict[str, Costs]:
+        self.runs |= {job: Costs(**figures[method]) for method, job in square.jobs.items()}
         return self.on_p256(square)
 
 

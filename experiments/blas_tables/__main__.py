@@ -1,16 +1,16 @@
 """Measure large products and the conversions of formats, each as a multiple of a plaintext dgemm."""
 
 import argparse
-from dataclasses import asdict
-from functools import partial
+from dataclasses import replace
 
 from examples.mnist.options import positive
-from experiments.bench import JobFailedError, run_apart
-from experiments.blas_tables.jobs import Job, Timing
 from experiments.blas_tables.rows import TABLES, Row
-from experiments.command import exit_if_any, new_parser, record, run_rows
-from experiments.tables import markdown, price_cells
-from experiments.units import duration, size
+from experiments.harness.bench import Bench
+from experiments.harness.command import exit_if_any, new_parser, record, run_rows
+from experiments.harness.measurement import Measurement
+from experiments.harness.tables import markdown, price_cells
+from experiments.harness.units import duration, size
+from experiments.works.products import Dgemm
 
 
 def parse_options() -> argparse.Namespace:
@@ -28,39 +28,43 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure_apart(job: Job, repeats: int) -> Timing:
-    timing = run_apart(job, partial(job.measure, repeats))
-    if (bits := timing.run.precision_bits or 0) < getattr(job, "precision", 0):
-        raise JobFailedError(f"{job} matches PyTorch to only {bits} bits")
-    return timing
-
-
-def cells(row: Row, timing: Timing) -> dict[str, str]:
-    paper = duration(row.paper_seconds) if row.paper_seconds else "n/a"
+def cells(row: Row, run: Measurement, dgemm: Measurement) -> dict[str, str]:
+    paper, dgemms = (
+        duration(row.paper_seconds) if row.paper_seconds else "n/a",
+        run.server_seconds / dgemm.server_seconds,
+    )
     result = {
-        "Work": str(row.job),
-        "Plan": timing.choices,
+        "Work": str(row.work),
+        "Plan": run.notes.get("plan", ""),
         "Paper": paper + (f", {row.paper_bits} bits" if row.paper_bits else ""),
-        "Server": duration(timing.run.server_seconds),
-        "dgemms": f"{timing.dgemms:.3g}",
+        "Server": duration(run.server_seconds),
+        "dgemms": f"{dgemms:.3g}",
     }
     if row.most_dgemms:
-        result |= {"Target": f"{row.most_dgemms:g}", "Met": "yes" if timing.dgemms <= row.most_dgemms else "**no**"}
-    first_call, memory = duration(timing.run.first_server_seconds), size(timing.run.peak_memory_bytes)
-    return result | {"Server, first call": first_call, **price_cells(timing.run), "Peak memory": memory}
+        result |= {"Target": f"{row.most_dgemms:g}", "Met": "yes" if dgemms <= row.most_dgemms else "**no**"}
+    first_call, memory = duration(run.first_server_seconds), size(run.peak_memory_bytes)
+    return result | {"Server, first call": first_call, **price_cells(run), "Peak memory": memory}
 
 
 def main() -> None:
-    options = parse_options()
-    tables = {name: [row for row in TABLES[name] if options.long or not row.long] for name in options.tables}
-    jobs = dict.fromkeys(row.job for rows in tables.values() for row in rows)
-    measured, failed = run_rows(jobs, lambda job: [(job, measure_apart(job, options.repeats))])
-    timings = dict(measured)
-    results = {name: [cells(x, timings[x.job]) for x in rows if x.job in timings] for name, rows in tables.items()}
-    print(*(f"## Table: {name}\n\n{markdown(rows)}" for name, rows in results.items() if rows), sep="\n\n")
-    runs = {str(job): asdict(x.run) | {"dgemm_seconds": x.dgemm_seconds, "dgemms": x.dgemms} for job, x in measured}
-    record("blas_tables", options.output, runs, {"tables": results})
-    exit_if_any(failed)
+    options, runs, seen = parse_options(), {}, set()
+
+    def measured(row: Row) -> list[dict[str, str]]:
+        """A row that an earlier table has shown is left out. Each work takes turns with a `dgemm` of its own."""
+        if (row.long and not options.long) or row.work in seen:
+            return []
+        seen.add(row.work)
+        calls = 1 + options.repeats
+        run, dgemm = Bench().measure(replace(row.work, calls=calls), Dgemm(row.beside or row.work.shape, calls))
+        ratio = {"dgemm_seconds": dgemm.server_seconds, "dgemms": run.server_seconds / dgemm.server_seconds}
+        runs[str(row.work)] = run.figures | ratio
+        return [cells(row, run, dgemm)]
+
+    results = {name: run_rows(TABLES[name], measured) for name in options.tables}
+    tables = {name: rows for name, (rows, _) in results.items() if rows}
+    print(*(f"## Table: {name}\n\n{markdown(rows)}" for name, rows in tables.items()), sep="\n\n")
+    record("blas_tables", options.output, runs, {"tables": tables})
+    exit_if_any(row.work for _, failed in results.values() for row in failed)
 
 
 if __name__ == "__main__":

@@ -2,32 +2,34 @@
 
 from dataclasses import dataclass
 
-from experiments.blas_tables.jobs import Job, Product, Sharing, Transpose, TwoSided
-from experiments.products import Shape
+from experiments.works.formats import Sharing, Transpose, TwoSided
+from experiments.works.products import WEIGHTS, Product, Shape
 
 SQUARE = Shape.cube(4096)
 
 
 @dataclass(frozen=True)
 class Row:
-    job: Job
+    work: Product | Sharing | Transpose | TwoSided
     paper_seconds: float | None = None
     paper_bits: float | None = None
     most_dgemms: float | None = None
     """Our target."""
     long: bool = False
+    beside: Shape | None = None
+    """The shape of the `dgemm`, if it is not the work's own."""
 
 
 def _with_weights(side: int, p: int) -> Product:
-    return Product("blas" if side == 4096 else "blas-shared-a", Shape(side, side, p), 13)
+    return Product(Shape(side, side, p), "blas" if side == 4096 else "blas-shared-a", right=WEIGHTS, precision=13)
 
 
 def _by_transpose(side: int) -> Product:
-    return Product("blas-transpose", Shape.cube(side), 9, both_encrypted=True)
+    return Product(Shape.cube(side), "blas-transpose", precision=9)
 
 
 def _by_rgsw(p: int) -> Product:
-    return Product("blas-rgsw", Shape(4096, 4096, p), 17, both_encrypted=True)
+    return Product(Shape(4096, 4096, p), "blas-rgsw", precision=17)
 
 
 # The seconds to shared-a and back, by the number of ciphertexts.
@@ -43,32 +45,32 @@ _SHARING = {
 TABLES = {
     "targets": [
         Row(_with_weights(4096, 4096), 6.78, 13.4, most_dgemms=4),
-        Row(Product("blas-precomputed", SQUARE, 13), most_dgemms=2),
+        Row(Product(SQUARE, "blas-precomputed", right=WEIGHTS, precision=13), most_dgemms=2),
         Row(_by_transpose(4096), 41.2, 9.1, most_dgemms=17),
         Row(_by_rgsw(4096), 42.6, 17.4, most_dgemms=22),
-        Row(Product("blas", Shape(4096, 4096, 1), 13, beside=SQUARE), 0.427, 13.5, most_dgemms=0.05),
-        Row(Transpose(4096), 5.6, most_dgemms=1.2),
+        Row(_with_weights(4096, 1), 0.427, 13.5, most_dgemms=0.05, beside=SQUARE),
+        Row(Transpose(SQUARE), 5.6, most_dgemms=1.2),
     ],
     "unforced": [
-        Row(Product(None, SQUARE, 13), 6.78, 13.4, most_dgemms=2),
-        Row(Product(None, SQUARE, 11, both_encrypted=True), 41.2, 9.1, most_dgemms=9),
+        Row(Product(SQUARE, right=WEIGHTS, precision=13), 6.78, 13.4, most_dgemms=2),
+        Row(Product(SQUARE, precision=9), 41.2, 9.1, most_dgemms=9),
     ],
     "formats": [
-        Row(Product(None, Shape.cube(640), 10, both_encrypted=True)),
-        Row(Product(None, Shape.cube(640), 17, both_encrypted=True)),
-        Row(Product("blas-rgsw", Shape(256, 4096, 256), 10, both_encrypted=True)),
-        Row(Product("blas-rgsw", Shape(2560, 256, 2560), 10, both_encrypted=True)),
-        Row(Product("blas-precomputed", Shape(256, 1024, 1024), 13)),
-        Row(Product("blas-mlwe", Shape(256, 1024, 1024), 13)),
-        Row(Transpose(2048, 10)),
-        Row(TwoSided(1024)),
+        Row(Product(Shape.cube(640), precision=10)),
+        Row(Product(Shape.cube(640), precision=17)),
+        Row(Product(Shape(256, 4096, 256), "blas-rgsw", precision=10)),
+        Row(Product(Shape(2560, 256, 2560), "blas-rgsw", precision=10)),
+        Row(Product(Shape(256, 1024, 1024), "blas-precomputed", right=WEIGHTS, precision=13)),
+        Row(Product(Shape(256, 1024, 1024), "blas-mlwe", right=WEIGHTS, precision=13)),
+        Row(Transpose(Shape.cube(2048), 10)),
+        Row(TwoSided(Shape.cube(1024))),
     ],
     "6": [
         Row(Sharing(count, back), seconds, long=count > 4096)
         for count, times in _SHARING.items()
         for back, seconds in zip((False, True), times, strict=True)
     ],
-    "8": [Row(Transpose(4096), 5.6), Row(Transpose(8192, three_keys=True), 25.4, long=True)],
+    "8": [Row(Transpose(SQUARE), 5.6), Row(Transpose(Shape.cube(8192), three_keys=True), 25.4, long=True)],
     "9": [
         Row(_with_weights(4096, 1), 0.427, 13.5),
         Row(_with_weights(4096, 64), 0.523, 13.5),

@@ -1,25 +1,32 @@
-"""Writes the tables of the performance page, each between its two markers."""
+"""Writes the tables of the performance page, each between its two markers. A run stands in one row only."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
-from experiments.headline.results import Result
-from experiments.headline.works import HEADLINES, SERIES
-from experiments.tables import markdown, price_cells
-from experiments.units import duration, size
+from experiments.harness.measurement import Measurement
+from experiments.harness.tables import markdown, network_cells, price_cells
+from experiments.harness.units import duration, size
+from experiments.harness.verdicts import compared
+from experiments.harness.work import Run
+from experiments.headline.entries import ALGORITHMS, BACKENDS, GROWTH, NETWORKS, SMALL, Entry
+
+Results: TypeAlias = Mapping[Run, Measurement]
+Row: TypeAlias = dict[str, str]
 
 
-def tables(results: Mapping[str, Result]) -> dict[str, str]:
-    headlines = {name: results[name] for name in HEADLINES if name in results}
+def tables(results: Results) -> dict[str, str]:
+    def among(entries: Iterable[Entry]) -> list[Entry]:
+        return [entry for entry in entries if entry.runs[0] in results]
+
     rows = {
-        "times": [{"Work": name, **_times(x), "Beside": _beside(x)} for name, x in headlines.items()],
-        "costs": [{"Work": name, **_costs(x)} for name, x in headlines.items()],
-        "growth": [
-            {"Work": name, **_times(results[name]), **price_cells(results[name].two_threads)}
-            for name in (f"{series}: {size}" for series, sizes in SERIES.items() for size in sizes)
-            if name in results
-        ],
+        "networks": [_own(x, results) | network_cells(results[x.runs[-1]]) for x in among(NETWORKS)],
+        "works": [_own(x, results) for x in among(SMALL)],
+        "peers": [{"Work": x.name} | row for x in among(SMALL) for row in _others(x, results)],
+        "algorithms": [row for x in among(ALGORITHMS) for row in _contest(x, results)],
+        "backends": [row for x in among(BACKENDS) for row in _contest(x, results)],
+        "growth": [{"Work": x.name} | _costs(results[x.runs[-1]]) for series in GROWTH.values() for x in among(series)],
     }
     return {name: markdown(found) for name, found in rows.items() if found}
 
@@ -33,20 +40,37 @@ def rewrite(page: Path, new_tables: Mapping[str, str]) -> None:
     page.write_text(text, encoding="utf-8")
 
 
-def _times(result: Result) -> dict[str, str]:
-    one, two = result.seconds
-    return {"One thread": duration(one), "Two threads": duration(two), "Gain": f"{one / two:.2f}"}
+def ratios(entry: Entry, other: Run, results: Results) -> list[float]:
+    """Returns the other's time for each input over ours at the same threads: on the server, and for the round trip."""
+    return [x.ratio or 0 for x in compared("", results[entry.work.on(other.threads)], "", results[other])]
 
 
-def _beside(result: Result) -> str:
-    ours = result.seconds[1]
-    return "; ".join(f"{peer} {duration(x)}: {comparison(ours, x)}" for peer, x in result.peers.items())
+def comparison(ratio: float) -> str:
+    return f"{ratio:.3g}× ours" if ratio >= 1 else f"1/{1 / ratio:.3g} of ours"
 
 
-def comparison(ours: float, theirs: float) -> str:
-    return f"{theirs / ours:.3g}× faster" if ours <= theirs else f"{ours / theirs:.2g}× its time"
+def _own(entry: Entry, results: Results) -> Row:
+    run, alone = results[entry.runs[-1]], results.get(entry.work.on(1))
+    cells = {"Work": entry.name, **_costs(run), "Set-up": duration(run.setup_seconds)}
+    cells["Peak memory"] = size(run.peak_memory_bytes)
+    return cells | ({"Server, one thread": duration(alone.server_seconds)} if alone else {})
 
 
-def _costs(result: Result) -> dict[str, str]:
-    run = result.two_threads
-    return {**price_cells(run), "Set-up": duration(run.setup_seconds), "Peak memory": size(run.peak_memory_bytes)}
+def _others(entry: Entry, results: Results) -> Iterator[Row]:
+    for name, other in entry.comparisons:
+        server, trip = map(comparison, ratios(entry, other, results))
+        run = results[other]
+        costs = _costs(run) if run.precision_bits or run.client_seconds else {"Server": duration(run.server_seconds)}
+        yield {"Beside": name, "Threads": str(run.threads), "Its server": server, "Its round trip": trip} | costs
+
+
+def _contest(entry: Entry, results: Results) -> Iterator[Row]:
+    yield {"Work": entry.name} | _costs(results[entry.runs[0]])
+    for row in _others(entry, results):
+        yield {"Work": f"The same with {row['Beside']}"} | {
+            x: y for x, y in row.items() if x not in ("Beside", "Threads")
+        }
+
+
+def _costs(run: Measurement) -> Row:
+    return {"Server": duration(run.server_seconds), **price_cells(run)}

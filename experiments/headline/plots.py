@@ -1,34 +1,35 @@
 """The pictures of the performance page."""
 
-from collections.abc import Mapping
-
 from matplotlib.figure import Figure
 
-from experiments.headline.page import comparison
-from experiments.headline.results import Result
-from experiments.headline.works import SERIES
+from experiments.headline.entries import GROWTH, SMALL
+from experiments.headline.page import Results, comparison, ratios
 
 
-def beside_peers(results: Mapping[str, Result]) -> Figure:
-    bars = [
-        (f"{name}, beside {peer}".replace("`", ""), result.seconds[1], theirs)
-        for name, result in results.items()
-        for peer, theirs in result.peers.items()
-    ]
-    figure = Figure(figsize=(9, 1 + 0.3 * len(bars)), layout="constrained")
+def beside_peers(results: Results) -> Figure:
+    bars = {
+        f"{entry.name}: {name}".replace("`", ""): ratios(entry, other, results)
+        for entry in SMALL
+        for name, other in entry.comparisons
+    }
+    figure = Figure(figsize=(10, 1.2 + 0.5 * len(bars)), layout="constrained")
     axes = figure.subplots()
-    drawn = axes.barh([bar[0] for bar in bars], [theirs / ours - 1 for _, ours, theirs in bars], left=1)
-    axes.bar_label(drawn, [comparison(ours, theirs) for _, ours, theirs in bars], padding=3)
+    for part, label in enumerate(("Server", "Round trip")):
+        places, own = [place + 0.4 * part - 0.2 for place in range(len(bars))], [x[part] for x in bars.values()]
+        drawn = axes.barh(places, [ratio - 1 for ratio in own], 0.38, left=1, label=label)
+        axes.bar_label(drawn, list(map(comparison, own)), padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xscale="log", xlim=(0.005, 5000), xlabel="The peer's time over ours, on two threads", frame_on=False)
+    axes.set(xscale="log", xlim=(0.01, 5000), xlabel="Their time over ours, at equal threads", frame_on=False)
+    axes.set_yticks(range(len(bars)), list(bars))
     axes.invert_yaxis()
+    axes.legend()
     return figure
 
 
-def growth(results: Mapping[str, Result]) -> Figure:
-    figure = Figure(figsize=(3.4 * len(SERIES), 3.4), layout="constrained")
-    for axes, (series, sizes) in zip(figure.subplots(1, len(SERIES), sharey=True), SERIES.items(), strict=True):
-        runs = {size: results[name].two_threads for size in sizes if (name := f"{series}: {size}") in results}
+def growth(results: Results) -> Figure:
+    figure = Figure(figsize=(3.4 * len(GROWTH), 3.4), layout="constrained")
+    for axes, (series, entries) in zip(figure.subplots(1, len(GROWTH), sharey=True), GROWTH.items(), strict=True):
+        runs = {entry.name.rpartition(": ")[2]: results[entry.runs[-1]] for entry in entries}
         axes.plot(list(runs), [run.server_seconds for run in runs.values()], "o", label="server")
         axes.plot(list(runs), [run.client_seconds for run in runs.values()], "s", label="client")
         axes.set(title=series.replace("`", ""), yscale="log")

@@ -1,1 +1,1 @@
-"""The targets for products of encrypted matrices: `python -m experiments.matmul_benchmark`."""
+"""The targets for products of encrypted matrices."""

@@ -5,13 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import hemm_torch as hemm
-from experiments.matmul_benchmark.cases import Case
-from experiments.measurement import Measurement, measure
-from experiments.pipelines import Conversion, checked
-from experiments.products import Prediction, calls_for
+from experiments.harness.measurement import Measurement, checked, measure_in_turns
+from experiments.works.products import Prediction, Product
 
 HOPELESS = 4  # an algorithm that is predicted over this many times slower than the choice is not run
-BLAS_SPIN_SECONDS = 0.12  # its threads spin this long after a GEMM, which would slow a client on the same cores
 
 
 @dataclass(frozen=True)
@@ -22,34 +19,28 @@ class Entry:
 
 @dataclass(frozen=True)
 class Contest:
-    case: Case
+    case: Product
     unforced: Entry
     forced: list[Entry]
     skipped: list[Prediction]
 
     @classmethod
-    def at(cls, case: Case) -> "Contest":
-        print(f"Measuring the algorithms at {case}", file=sys.stderr)
-        (function, inputs), chosen = case.model(), case.convert()
-
-        def entry(conversion: Conversion) -> Entry:
-            predicted = case.predicted(conversion)
-            rest = BLAS_SPIN_SECONDS * predicted.algorithm.startswith("blas")
-            pipeline = replace(conversion.with_keys(), rest_seconds=rest)
-            run = measure(pipeline, lambda batch: function(*batch), [inputs] * calls_for(predicted))
-            return Entry(predicted, checked(f"{case}/{predicted.algorithm}", run))
-
-        unforced, forced, skipped = entry(chosen), [], []
+    def at(cls, case: Product) -> "Contest":
+        """The plans take turns. The choice's own plan runs once, as a second measurement would only be noise."""
+        print(f"Measuring the algorithms at {case.name}", file=sys.stderr)
+        chosen = case.predicted(conversion := case.convert())
+        trials, forced, skipped = {chosen: case.prepare(conversion)}, [], []
         for name in hemm.algorithms():
             with suppress(hemm.HemmError):  # it does not apply
-                predicted = case.predicted(conversion := case.convert(name))
-                if predicted == unforced.predicted:  # the same plan, whose second measurement would only be noise
-                    forced.append(unforced)
-                elif predicted.round_trip_seconds <= HOPELESS * unforced.predicted.round_trip_seconds:
-                    forced.append(entry(conversion))
-                else:
+                predicted = case.predicted(conversion := replace(case, algorithm=name).convert())
+                if predicted.round_trip_seconds > HOPELESS * chosen.round_trip_seconds:
                     skipped.append(predicted)
-        return cls(case, unforced, forced, skipped)
+                    continue
+                forced.append(predicted)
+                trials[predicted] = trials.get(predicted) or case.prepare(conversion)
+        runs = zip(trials, measure_in_turns([(trial, None) for trial in trials.values()]), strict=True)
+        entries = {x: Entry(x, checked(replace(case, algorithm=x.algorithm), run)) for x, run in runs}
+        return cls(case, entries[chosen], [entries[x] for x in forced], skipped)
 
     @property
     def entries(self) -> list[Entry]:

@@ -3,8 +3,7 @@
 import math
 import random
 
-from experiments.matmul_benchmark.cases import ENCRYPTED, PLAIN_INPUT, WEIGHTS, Case
-from experiments.products import Shape
+from experiments.works.products import ENCRYPTED, PLAIN_INPUT, WEIGHTS, Product, Shape
 
 FAMILIES = {
     # Bicyclic, tables 7 to 14
@@ -21,27 +20,27 @@ FAMILIES = {
     "square": "8x8x8 32x32x32 64x64x64",
 }
 
-SHAPES = [Case.parse(shape) for family in FAMILIES.values() for shape in family.split()]
+SHAPES = [Product.parse(shape) for family in FAMILIES.values() for shape in family.split()]
 
 SHORTEST, LONGEST = 32, 4096
 DRAWN = 40
 MOST_DRAWN_TERMS = 2**24  # every algorithm is converted and most are run, which takes minutes on a larger product
 
 
-def drawn(seed: int) -> list[Case]:
+def drawn(seed: int) -> list[Product]:
     """Each side is log-uniform. Every third product has constant weights."""
-    generator, cases = random.Random(seed), list[Case]()
+    generator, cases = random.Random(seed), list[Product]()
     while len(cases) < DRAWN:
         shape = Shape(*(round(SHORTEST * (LONGEST / SHORTEST) ** generator.random()) for _ in range(3)))
         if math.prod(shape) <= MOST_DRAWN_TERMS:
-            cases.append(Case(shape, WEIGHTS if len(cases) % 3 == 2 else ENCRYPTED))
+            cases.append(Product(shape, right=WEIGHTS if len(cases) % 3 == 2 else ENCRYPTED))
     return cases
 
 
-def swept(longest: int) -> list[Case]:
+def swept(longest: int) -> list[Product]:
     """Returns cubes, and products with one or two sides of the shortest size, for each kind of right operand."""
     cubes = map(Shape.cube, (32, 64, 96, 128, 160, 192, 256, 384, 512, 640, 768, 1024, 2048, 4096))
     forms = [(0, 1, 1), (1, 0, 1), (1, 1, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)]
     thin = (Shape(*(size if is_long else SHORTEST for is_long in form)) for form in forms for size in (256, 1024, 4096))
     shapes = [shape for shape in (*cubes, *thin) if max(shape) <= longest]
-    return [Case(shape, right) for right in (ENCRYPTED, WEIGHTS, PLAIN_INPUT) for shape in shapes]
+    return [Product(shape, right=right) for right in (ENCRYPTED, WEIGHTS, PLAIN_INPUT) for shape in shapes]

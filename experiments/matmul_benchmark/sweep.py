@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import ge
 
-from experiments.matmul_benchmark.cases import Case
-from experiments.products import Prediction
+from experiments.works.products import Prediction, Product
 
 
 @dataclass(frozen=True)
 class Point:
-    case: Case
+    case: Product
     predicted: Prediction
     conversion_seconds: float
 
     @classmethod
-    def at(cls, case: Case) -> "Point":
-        print(f"Converting {case}", file=sys.stderr)
+    def at(cls, case: Product) -> "Point":
+        print(f"Converting {case.name}", file=sys.stderr)
         conversion = case.convert()
         return cls(case, case.predicted(conversion), conversion.seconds)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from experiments.harness.tables import markdown, price_cells
+from experiments.harness.units import duration
 from experiments.matmul_benchmark.contest import HOPELESS, Contest
 from experiments.matmul_benchmark.sweep import Point
-from experiments.tables import markdown, price_cells
-from experiments.units import duration
 
 
 def sweep_table(points: Sequence[Point]) -> str:
@@ -28,7 +28,7 @@ def choice_table(contests: Iterable[Contest]) -> str:
     return markdown(
         [
             {
-                "Shape": str(contest.case),
+                "Shape": contest.case.name,
                 "Chosen": contest.unforced.predicted.algorithm,
                 "Round trip": duration(contest.unforced.measured.round_trip_seconds),
                 "Fastest forced": contest.fastest.predicted.algorithm,
@@ -45,7 +45,7 @@ def prediction_table(contests: Iterable[Contest]) -> str:
     return markdown(
         [
             {
-                "Shape": str(contest.case),
+                "Shape": contest.case.name,
                 "Algorithm": "unforced: " * (entry is contest.unforced) + entry.predicted.algorithm,
                 "Ring": str(entry.predicted.ring_degree),
                 "Server, predicted": duration(entry.predicted.server_seconds),

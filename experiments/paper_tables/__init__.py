@@ -1,1 +1,1 @@
-"""The tables of the bicyclic and SMMHE papers, with our figures beside theirs: `python -m experiments.paper_tables`."""
+"""The tables of the bicyclic and SMMHE papers, with our figures beside theirs."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from examples.mnist.options import positive
-from experiments.command import exit_if_any, new_parser, record, runs_of
-from experiments.long_rows import RowRunner, add_row_options
+from experiments.harness.command import exit_if_any, new_parser, record, runs_of
+from experiments.harness.long_rows import RowRunner, add_row_options
+from experiments.harness.tables import markdown
 from experiments.paper_tables import bicyclic, smmhe
 from experiments.paper_tables.bench import Entry, PaperBench
 from experiments.paper_tables.published import Row
-from experiments.products import NOTES
-from experiments.tables import markdown
+from experiments.works.products import NOTES
 
 QUICK_PAIRS, LONG_PAIRS = 2, 20
 
@@ -60,7 +60,7 @@ def main() -> None:
     pairs = options.pairs or (LONG_PAIRS if options.long else QUICK_PAIRS)
     bench = PaperBench(RowRunner.of("paper_tables", options), long=options.long, pairs=pairs)
     chosen = [TABLES[number] for number in options.tables]
-    bench.measure(entry for table in chosen for entry in table.entries(bench))
+    bench.measure_entries(entry for table in chosen for entry in table.entries(bench))
     results = {table.title: list(table.rows(bench)) for table in chosen}
     sources = list(dict.fromkeys(table.source for table in chosen))
     text = "\n\n".join([*(f"## {title}\n\n{markdown(rows)}" for title, rows in results.items()), *sources, NOTES])

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
+from experiments.harness.tables import price_cells
+from experiments.harness.units import duration
 from experiments.paper_tables.bench import Entry, PaperBench
 from experiments.paper_tables.published import Row, published
-from experiments.products import Shape
-from experiments.tables import price_cells
-from experiments.units import duration
+from experiments.works.products import Shape
 
 SOURCE = """\
 Published: Chen, Yang, Wu, Liu and Feng, "Homomorphic Matrix Operations under Bicyclic Encoding"; CKKS on SEAL, one
 thread of a Core i9-12900K. Key generation is taken out where they give its time; Algorithm 8's times in tables 9 and 11
 may still include it. Tables 9 and 10 show the faster of their two rings.
 Ours: CKKS on native, on all of PyTorch's threads. The planner picks the ring and the blocks, and for `bicyclic-block`
-either of Algorithms 5 and 6. A product that is predicted to take 5 s or more is timed once, with no warm-up."""
+either of Algorithms 5 and 6, as the plan says. Each run stands in one row only. A product that is predicted to take 5 s or
+more is timed once, with no warm-up."""
 
 TITLES = {
     "7": "small matrices",
@@ -42,4 +43,5 @@ def server_times(table: str, bench: PaperBench) -> Iterator[Row]:
             yield cells | {"Server": run}
         else:
             ratio = f"{theirs / run.server_seconds:.1f}×"
-            yield cells | {"Server": duration(run.server_seconds), "Theirs over ours": ratio} | price_cells(run)
+            cells |= {"Server": duration(run.server_seconds), "Theirs over ours": ratio}
+            yield cells | price_cells(run) | {"Our plan": run.notes["plan"]}

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from statistics import mean, median
 
-from experiments.measurement import Measurement
+from experiments.harness.measurement import Measurement
+from experiments.harness.tables import price_cells
+from experiments.harness.units import duration, size
 from experiments.paper_tables.bench import Entry, PaperBench
 from experiments.paper_tables.published import Row, published
-from experiments.products import Shape
-from experiments.tables import price_cells
-from experiments.units import duration, size
+from experiments.works.products import Shape
 
 SOURCE = """\
 Published: Wang, Xue, Liang, Guan and Koç, "An Efficient FHE-based Ciphertext Matrix Multiplication Algorithm"; BFV on

@@ -10,9 +10,9 @@ import torch
 from tqdm import tqdm
 
 from examples.mnist.options import positive
-from experiments.command import new_parser, record
+from experiments.harness.command import new_parser, record
+from experiments.harness.tables import markdown
 from experiments.random_models.trial import Outcome, run_trial
-from experiments.tables import markdown
 
 RUNS: dict[str, dict[str, Any]] = {
     "Simulated": {"backend": "simulate", "security": None},
@@ -61,7 +61,3 @@ def main() -> None:
     record("random_models", options.output, runs, {"first_seed": options.first_seed})
     if any(run["wrong"] for run in runs.values()):
         sys.exit("error: some rows were wrong in silence")
-
-
-if __name__ == "__main__":
-    main()

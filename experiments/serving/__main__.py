@@ -9,12 +9,12 @@ import hemm_torch as hemm
 import models
 from examples.mnist.inputs import bundled_inputs
 from examples.mnist.options import positive
-from experiments.command import new_parser, record
+from experiments.harness.command import new_parser, record
+from experiments.harness.tables import verdict_table
+from experiments.harness.units import duration, size
+from experiments.harness.verdicts import Verdict
 from experiments.serving import long_calls, trials
 from experiments.serving.process import server_process
-from experiments.tables import verdict_table
-from experiments.units import duration, size
-from experiments.verdicts import Verdict
 
 PRECISION = 10
 LEVEL_MEMORY_GROWTH = 1.05

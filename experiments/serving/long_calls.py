@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 import hemm_torch as hemm
+from experiments.harness.units import duration
+from experiments.harness.verdicts import Verdict
 from experiments.serving.process import server_process
 from experiments.serving.proxy import proxied
-from experiments.units import duration
-from experiments.verdicts import Verdict
 
 CALL_SECONDS, IDLE_SECONDS = 180, 20
 ROWS, WIDTH, LAYERS = 512, 64, 12

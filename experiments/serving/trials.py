@@ -13,7 +13,8 @@ import httpx
 from torch import Tensor
 
 import hemm_torch as hemm
-from experiments.measurement import precision_bits, timed
+from experiments.harness.measurement import precision_bits
+from experiments.harness.work import timed
 from experiments.serving.process import ServerProcess
 from hemm_torch.deploy.files import to_bytes
 from hemm_torch.deploy.http import protocol

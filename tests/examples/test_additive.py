@@ -4,11 +4,12 @@ import sys
 import pytest
 
 from examples.mnist import additive as demo
-from experiments import command
 from experiments.additive_tables import __main__ as additive_tables
-from experiments.additive_tables import runner, targets
-from experiments.measurement import Measurement
-from experiments.products import Shape
+from experiments.additive_tables import targets
+from experiments.additive_tables.jobs import AdditiveProduct
+from experiments.harness import command
+from experiments.harness.bench import Bench
+from experiments.works.products import Shape
 
 
 def logged_by(script, logger, function, arguments, monkeypatch, tmp_path):
@@ -44,7 +45,6 @@ def test_the_tables_and_targets_stand_beside_the_papers(monkeypatch, tmp_path):
     assert logged["metrics"]["2x3x2/8-bit/cussen/paillier/request_bytes"] == 6 * 768
 
 
-def test_the_runner_saves_an_exact_measurement(tmp_path):
-    runner.main("3x4x5", "8", tmp_path / "run.json")
-    run = Measurement.load(tmp_path / "run.json")
+def test_a_product_is_measured_exactly():
+    (run,) = Bench().measure(AdditiveProduct(Shape(3, 4, 5), 8), apart=False)
     assert (run.precision_bits, run.response_bytes) == (None, 15 * 64)

@@ -1,4 +1,4 @@
-"""Random models on awkward inputs. `experiments.random_models` runs thousands of them."""
+"""Random models on awkward inputs. `python -m experiments random_models` runs thousands of them."""
 
 import pytest
 

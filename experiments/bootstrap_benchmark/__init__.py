@@ -1,1 +1,0 @@
-"""One bootstrap beside OpenFHE."""

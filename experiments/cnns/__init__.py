@@ -1,1 +1,0 @@
-"""Real CNNs, converted with no option but their calibration."""

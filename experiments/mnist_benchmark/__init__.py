@@ -1,1 +1,0 @@
-"""The MNIST networks beside Orion and TenSEAL: `python -m experiments.mnist_benchmark`."""

@@ -1,1 +1,0 @@
-"""Runners for other libraries. They run in an environment of their own, without hemm_torch."""

@@ -1,0 +1,1 @@
+"""The works that the experiments measure. Each is a small dataclass that can get itself ready."""
