@@ -1,4 +1,4 @@
-"""Runs the CUDA tests and benchmarks on a GPU, within ten minutes. The networks are untrained, so it downloads nothing."""
+"""Runs the CUDA tests and benchmarks on a GPU, within ten minutes. It downloads nothing."""
 
 import subprocess
 import sys

@@ -12,6 +12,7 @@ from examples.llm_layers.sentences import SENTENCES
 from hemm_torch.backends import registry as backends
 from hemm_torch.kernels.matmul import registry as algorithms
 from hemm_torch.nn import registry as layers
+from hemm_torch.tensor import table as functions
 from tests import make_reference
 
 ROOT = Path(__file__).parents[1]
@@ -47,6 +48,7 @@ def test_code_runs(page, monkeypatch):
     monkeypatch.setattr(algorithms, "_ALGORITHMS", dict(algorithms._ALGORITHMS))
     monkeypatch.setattr(layers, "_REPLACEMENTS", dict(layers._REPLACEMENTS))
     monkeypatch.setattr(backends, "_BACKENDS", dict(backends._BACKENDS))
+    monkeypatch.setattr(functions, "_HANDLERS", dict(functions._HANDLERS))
     if page.stem == "ray":
         pytest.importorskip("ray")
     code = code_of(page)
@@ -109,6 +111,6 @@ def test_the_page_of_errors_quotes_real_messages_and_options():
     assert len(messages) > 50
     assert [message for message in messages if message not in source] == []
 
-    functions = hemm.convert, hemm.Client, hemm.connect, hemm.serve, hemm.load, hemm.nn.EncReLU
-    options = {name for function in functions for name in inspect.signature(function).parameters}
+    callables = hemm.convert, hemm.Client, hemm.connect, hemm.serve, hemm.load, hemm.nn.EncReLU
+    options = {name for function in callables for name in inspect.signature(function).parameters}
     assert {name for _, remedy in rows for name in re.findall(r"`(\w+)=", remedy)} <= options

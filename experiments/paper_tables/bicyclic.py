@@ -13,8 +13,8 @@ Published: Chen, Yang, Wu, Liu and Feng, "Homomorphic Matrix Operations under Bi
 thread of a Core i9-12900K. Key generation is taken out where they give its time; Algorithm 8's times in tables 9 and 11
 may still include it. Tables 9 and 10 show the faster of their two rings.
 Ours: CKKS on native, on all of PyTorch's threads. The planner picks the ring and the blocks, and for `bicyclic-block`
-either of Algorithms 5 and 6, as the plan says. Each run stands in one row only. A product that is predicted to take 5 s or
-more is timed once, with no warm-up."""
+either of Algorithms 5 and 6, as the plan says. Each run stands in one row only. A product that is predicted to take
+5 s or more is timed once, with no warm-up."""
 
 TITLES = {
     "7": "small matrices",

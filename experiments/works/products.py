@@ -54,7 +54,7 @@ class Shape(NamedTuple):
 
 
 def uniform_matrices(*sizes: int) -> tuple[Tensor, ...]:
-    """Returns the same matrices in every run, with entries in (-1, 1). Each has as many rows as the last has columns."""
+    """Returns a matrix for each two neighbouring sizes, with entries in (-1, 1) that are the same in every run."""
     generator = torch.Generator().manual_seed(0)
     return tuple(2 * torch.rand(shape, generator=generator) - 1 for shape in pairwise(sizes))
 

@@ -35,7 +35,7 @@ class Ciphertexts:
 
 
 def is_whole(factor: float) -> bool:
-    """Whether a product with `factor` needs no rescale, and so no level."""
+    """Tells whether a product with `factor` needs no rescale, and so no level."""
     return math.isclose(factor, round(factor), rel_tol=1e-14)
 
 

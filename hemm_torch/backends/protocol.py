@@ -104,13 +104,13 @@ class Backend(Protocol):
     def parameters(self) -> Parameters: ...
 
     def seconds(self, counts: Counts, limbs: int) -> float:
-        """Predicted time on two cores. It is a fixed formula, so that planning is deterministic."""
+        """Predicts the time on two cores. It is a fixed formula, so that planning is deterministic."""
 
     def ciphertext_size(self, limbs: int, *, fresh: bool) -> int:
-        """Predicted bytes of a serialized ciphertext. A fresh one comes straight from `encrypt`."""
+        """Predicts the bytes of a serialized ciphertext. A fresh one comes straight from `encrypt`."""
 
     def key_size(self, request: KeyRequest) -> int:
-        """Predicted bytes of the serialized keys."""
+        """Predicts the bytes of the serialized keys."""
 
     def generate_keys(self, request: KeyRequest) -> tuple[Secret, KeyMaterial]:
         """A new secret, and a public key with the requested evaluation keys."""
@@ -156,7 +156,7 @@ class Backend(Protocol):
         """Each sum of rotated ciphertexts. Every step has a key."""
 
     def write_secret(self, secret: Secret) -> bytes:
-        """For `Client.save_secret` alone."""
+        """Serializes the secret key. Only `Client.save_secret` may call this."""
 
     def read_secret(self, item: bytes) -> Secret: ...
 

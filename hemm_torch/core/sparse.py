@@ -34,7 +34,7 @@ def check_entries(count: int) -> None:
 
 
 def _full_pattern(height: int, width: int, axis: int) -> Indices:
-    """The row or the column of each entry. Dense layers of one shape share these, which are twice their weights."""
+    """Returns the row or the column of each entry. Dense layers of one shape share these large arrays."""
     if (pattern := _PATTERNS.get((height, width, axis))) is None:
         pattern = np.tile(np.arange(width), height) if axis else np.arange(height).repeat(width)
         _PATTERNS[height, width, axis] = pattern
@@ -97,10 +97,6 @@ class Matrix:
         columns[self.rows], values[self.rows] = self.columns, self.values
         return columns, values
 
-    @cached_property
-    def _has_one_entry_a_row(self) -> bool:
-        return len(self.values) == self.shape[0] and np.array_equal(self.rows, np.arange(self.shape[0]))
-
     def with_values(self, values: Floats) -> Matrix:
         return replace(self, values=values)
 
@@ -154,7 +150,7 @@ class Matrix:
             cells = self.values.reshape(self.shape) if self.is_full else self.dense()
             return (x @ as_doubles(cells).to(x.dtype).T).numpy()
         values = as_doubles(self.values).to(x.dtype)
-        if self._has_one_entry_a_row:
+        if len(self.values) == self.shape[0] and self.picks:
             return torch.from_numpy(x.numpy().take(self.columns, axis=1)).mul_(values).numpy()
         # A weighted bag of embeddings is the product with a matrix of compressed rows.
         columns, starts = (

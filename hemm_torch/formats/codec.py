@@ -40,7 +40,7 @@ class Codec(NamedTuple):
         return self._replace(read=read)
 
     def through(self, outward: Callable[[Any], Any], inward: Callable[[Any], Any]) -> Codec:
-        """For a value that is stored as another."""
+        """Returns the codec of a value that is stored as another."""
         return Codec(
             lambda value, writer: self.write(outward(value), writer),
             lambda data, reader: inward(self.read(data, reader)),
@@ -120,7 +120,7 @@ def many(codec: Codec, build: Callable[[Any], Any] = tuple, least: int = 0, most
 
 
 def row(*codecs: Codec, build: Callable[..., Any] = lambda *values: values) -> Codec:
-    """A list of fixed length."""
+    """Returns the codec of a list of fixed length."""
 
     def read(data: Any, reader: Reader) -> Any:
         require(type(data) is list and len(data) == len(codecs), f"it is not a list of {len(codecs)}")

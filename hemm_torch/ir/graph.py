@@ -87,12 +87,8 @@ class Linear(Node):
         return len(self.groups) * self.weights.entries
 
     def evaluate(self, *values: Floats) -> Floats:
-        y = apply_to_groups(self.weights, self.groups, values[0], in_order=self._reads_in_order)
+        y = apply_to_groups(self.weights, self.groups, values[0])
         return y + self.bias.astype(y.dtype, copy=False) if self._has_bias else y
-
-    @cached_property
-    def _reads_in_order(self) -> bool:
-        return is_everything(self.groups.reshape(1, -1), self.sources[0].features)
 
     @cached_property
     def _has_bias(self) -> bool:

@@ -100,12 +100,9 @@ def is_everything(groups: Indices, width: int) -> bool:
     return groups.shape == (1, width) and bool((groups[0] == np.arange(width)).all())
 
 
-def apply_to_groups(weights: Weights, groups: Indices, x: Floats, *, in_order: bool = False) -> Floats:
-    """Applies `weights` to each of the `(count, size)` groups of features in the rows `x`, and joins the results.
-
-    `in_order` says that the groups are known to list all features in order, which saves a copy.
-    """
-    picked = x if in_order or is_everything(groups, x.shape[1]) else x.take(groups.ravel(), axis=1)
+def apply_to_groups(weights: Weights, groups: Indices, x: Floats) -> Floats:
+    """Applies `weights` to each of the `(count, size)` groups of features in the rows `x`, and joins the results."""
+    picked = x if is_everything(groups.reshape(1, -1), x.shape[1]) else x.take(groups.ravel(), axis=1)
     return weights.apply(picked.reshape(-1, groups.shape[1])).reshape(len(x), -1)
 
 

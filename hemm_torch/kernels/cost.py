@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hemm_torch.backends.coefficients import costs
-from hemm_torch.backends.coefficients.backend import CoefficientParameters
 from hemm_torch.backends.coefficients.ciphertext import polynomial_bytes
 from hemm_torch.backends.protocol import Backend, KeyRequest
 from hemm_torch.backends.rotations import composed_counts
@@ -16,10 +15,6 @@ from hemm_torch.layouts.conversion import rough_conversion_counts, sampled_tiles
 from hemm_torch.layouts.tiling import Tiling
 
 USUAL_BANDWIDTH = 1e9
-# A short product in coefficients runs at half speed for up to this long, which its counts of passes do not show.
-_SLOW_START_SECONDS = 0.12
-# The client's measured time in coefficients over that of its passes, to decrypt and to encrypt.
-_CLIENT_FACTORS = (0.5, 1.5)
 
 
 class Transfer(NamedTuple):
@@ -44,8 +39,6 @@ class CostModel:
 
     def seconds(self, work: Work) -> float:
         parameters, seconds = self.backend.parameters, work.seconds
-        if isinstance(parameters, CoefficientParameters) and _has_gemms(work):
-            seconds += min(seconds, _SLOW_START_SECONDS)
         if work.ladder_steps:
             seconds += self.backend.seconds(Counts(additions=work.ladder_steps), 0)
         composed = self.keys is not None and not work.steps.keys() <= self.keys.rotations.keys()
@@ -76,7 +69,7 @@ class CostModel:
             seconds += count * max(b, a) * (costs.encryption_seconds if up else costs.decryption_seconds)(form.basis)
             # A fresh ciphertext has a seed in place of its `a`.
             nbytes += round(count * (b if up else b + a) * polynomial_bytes(form.basis))
-        return Transfer(seconds * _CLIENT_FACTORS[up], nbytes)
+        return Transfer(seconds, nbytes)
 
     def sending(self, count: int, *, up: bool) -> float:
         """Returns the seconds of client and link for that many fresh ciphertexts, or results."""
@@ -92,10 +85,6 @@ class CostModel:
         backend, counts = self.backend, Counts(encryptions=count) if up else Counts(decryptions=count)
         limbs = backend.parameters.limbs(level)
         return Transfer(backend.seconds(counts, limbs), count * backend.ciphertext_size(limbs, fresh=up))
-
-
-def _has_gemms(work: Work) -> bool:
-    return any(counts.multiplications or counts.scalar_multiplications for counts in work.counts.values())
 
 
 def works_of(program: Program, backend: Backend, rows: int = 1) -> list[tuple[Operation, Work, int]]:

@@ -25,7 +25,7 @@ class CircuitBuilder:
         self.inputs = self.fresh(inputs)
 
     def fresh(self, count: int) -> Indices:
-        """New registers, in a run."""
+        """Returns new registers with consecutive numbers."""
         self._registers += count
         return np.arange(self._registers - count, self._registers)
 

@@ -9,6 +9,7 @@ FLOP = 1 / 62e9
 PASS = 1e-9
 _NTT_STAGE = 0.2e-9
 _SAMPLE = 3e-9
+_SLOW_START_SECONDS = 0.12
 
 ERROR = math.sqrt(10.5)
 DITHER = 0.5
@@ -46,9 +47,14 @@ def conversion_seconds(source: Basis, target: Basis) -> float:
     return (pass_seconds(source) + pass_seconds(target)) * (1 + len(source) / 4)
 
 
+def with_slow_start(seconds: float) -> float:
+    """Corrects the time of a product that has GEMMs. It runs at half speed at first, which its passes do not show."""
+    return seconds + min(seconds, _SLOW_START_SECONDS)
+
+
 def encryption_seconds(basis: Basis) -> float:
-    return (len(basis) + 3) * basis.degree * _SAMPLE + 2 * ntt_seconds(basis) + 3 * pass_seconds(basis)
+    return 1.5 * (len(basis) + 3) * basis.degree * _SAMPLE + 3 * ntt_seconds(basis) + 4.5 * pass_seconds(basis)
 
 
 def decryption_seconds(basis: Basis) -> float:
-    return 2 * basis.degree * _SAMPLE + 2 * ntt_seconds(basis) + 3 * pass_seconds(basis)
+    return basis.degree * _SAMPLE + ntt_seconds(basis) + 1.5 * pass_seconds(basis)

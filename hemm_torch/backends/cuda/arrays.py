@@ -65,7 +65,7 @@ class DeviceArray:
         return self._beside(-self.tensor)
 
     @property
-    def T(self) -> DeviceArray:
+    def T(self) -> DeviceArray:  # noqa: N802
         return self._beside(self.tensor.T)
 
     def reshape(self, *shape: Any) -> DeviceArray:

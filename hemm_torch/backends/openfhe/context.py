@@ -25,7 +25,7 @@ _FIRST_FREE_ID = 2**31 + 1000
 
 
 def derives_the_special_primes(parameters: Parameters) -> bool:
-    """Whether OpenFHE, told only their size and the number of digits, picks the same special primes as `parameters`."""
+    """Tells whether OpenFHE picks these special primes when it is told only their size and the number of digits."""
     chain, special = parameters.chain, parameters.special
     digits, bits = parameters.digits(len(chain)), special[0].bit_length()
     widest = max(math.prod(digit).bit_length() for digit in digits)

@@ -118,7 +118,7 @@ class Request:
 
     @cached_property
     def usual_precision(self) -> float:
-        """What gives the calibrated outputs their usual bits, as far as `packed-rows` can."""
+        """The precision that gives the calibrated outputs their usual bits, as far as `packed-rows` can."""
         bound, norm = (float(torch.linalg.vector_norm(self._weights, order, dim=1).max()) for order in (1, 2))
         noise = NOISE_SAFETY * least_deviation(bound, norm, math.sqrt(_FULL_FEATURES))
         return min(_MOST_BITS + self.lost_bits, math.log2(self._gain / noise)) if self._gain else 0.0

@@ -22,7 +22,7 @@ def as_tokens(structure: Any) -> Any:
 
 
 def treats_tokens_alike(layer: nn.Module, calls: Sequence[Any]) -> bool:
-    """Whether the layer maps each vector of the last dimension on its own, so that any sequence length will do."""
+    """Tells whether the layer maps each vector of the last dimension on its own, so that any length will do."""
     if not all(len({x.shape[:-1] for x in tensors_in(call)}) == 1 and tensors_in(call)[0].ndim > 1 for call in calls):
         return False
     probe = _random_like(calls[0], 0, (_SEQUENCES, _TOKENS))
@@ -45,7 +45,7 @@ def is_affine(layer: nn.Module, call: Any) -> bool:
 
 
 def agree(actual: Any, expected: Any) -> bool:
-    """Whether two structures hold the same tensors, up to rounding errors."""
+    """Tells whether two structures hold the same tensors, up to rounding errors."""
     return tree_flatten(actual)[1] == tree_flatten(expected)[1] and all(
         x.shape == y.shape and _close(x, y) for x, y in zip(tensors_in(actual), tensors_in(expected), strict=True)
     )

@@ -42,75 +42,93 @@ def fitted_nodes(graph: Graph) -> list[Pointwise]:
 def choose_polynomials(
     graph: Graph, inputs: list[Floats], ranges: Ranges, largest: list[float], tolerance: float, *, widen: bool
 ) -> dict[Node, Approximation]:
-    """Returns a polynomial for each function but a step. Those that err most gain a level until the error is small.
+    """Returns a polynomial for each function but a step, at the lowest degrees that meet the tolerance.
 
     The search runs on a few rows, and goes on with the worst of any batch that then misses the tolerance. With
     `widen`, the polynomials spend the precision that they have to spare on wider ranges.
     """
-
-    @cache
-    def fit(node: Pointwise, degree: Degree) -> Approximation:
-        # A polynomial needs no margin, and its values there would dwarf those that matter.
-        interval = ranges.seen[node.sources[0]].widened(0) if node.exact else domains[node]
-        return _given_series(node, ranges) or node.activation.fit(*interval, degree)
-
-    ladders, domains = {}, {}
-    for node in (node for node in graph.nodes if isinstance(node, Pointwise) and not node.activation.decision):
-        ladders[node], domains[node] = _sound_fits(node, ranges, tolerance)
-    degrees = {node: ladder[0] for node, ladder in ladders.items()}
-    calibrated = fitted_nodes(graph)
-
-    target, widened = Target.of(graph, calibrated, ranges, largest, tolerance), cache(partial(widest, ranges=ranges))
-
-    gains: dict[Pointwise, float] = {}
-
-    def chosen(share: float = 0) -> dict[Node, Approximation]:
-        fits = {node: fit(node, degrees[node]) for node in calibrated}
-        return {node: widened(node, own, error=share * tolerance) if share else own for node, own in fits.items()}
-
-    def search(rows: slice | Indices) -> None:
-        meter = ErrorMeter(graph, [values[rows] for values in inputs], target)
-        error_of, worst_error = own_errors(meter, _HOPELESS * tolerance, gains), 0.0
-
-        def own_error(node: Pointwise) -> float:
-            return error_of(node, fit(node, degrees[node]))
-
-        while worst_error > _HOPELESS * tolerance or meter.error(chosen(), tolerance) > tolerance:
-            free = [node for node in calibrated if degrees[node] != ladders[node][-1]]
-            if not free:
-                layers = ", ".join(f"{x.names[0]} (degree {degrees[x]} on {domains[x]})" for x in calibrated)
-                raise HemmError(
-                    f"The polynomials for {layers} err by {meter.error(chosen()):.2g} of the largest output, past "
-                    f"tolerance={tolerance:g}. Raise it, lower the margin, or normalize what reaches these layers."
-                )
-            advance(np.mean([ladders[node].index(degrees[node]) / len(ladders[node]) for node in calibrated]).item())
-            count = 1
-            if len(free) > 1:
-                free.sort(key=own_error, reverse=True)
-                least = min(own_error(free[0]) / 2, tolerance)
-                count += sum(own_error(node) >= least for node in free[1 : len(free) // _SHARE_RAISED])
-            for node in free[:count]:
-                degrees[node] = ladders[node][ladders[node].index(degrees[node]) + 1]
-            worst_error = max(map(own_error, free[count:]), default=0.0)
-
-    total, count, shares = len(inputs[0]), rows_to_search(graph), [*_SHARES_FOR_WIDENING * widen, 0]
-    if calibrated:
-        search(slice(None, None, -(-total // count)))
+    search, shares = _Search(graph, inputs, ranges, largest, tolerance), [*_SHARES_FOR_WIDENING * widen, 0]
+    if not search.calibrated:
+        return search.all_polynomials(0)
+    total, few = len(inputs[0]), rows_to_search(graph)
+    search.raise_degrees(slice(None, None, -(-total // few)))
     # The batches take turns, until all in a row have met the target with the same series.
     batches, passed = deque(row_ranges(graph, total)), 0
-    while calibrated and passed < len(batches) and (total > count or chosen(shares[0]) != chosen()):
-        errors = errors_on(batches[0], graph, inputs, target, series := chosen(shares[0]))
+    while passed < len(batches) and (total > few or search.chosen(shares[0]) != search.chosen()):
+        errors = errors_on(batches[0], graph, inputs, search.target, series := search.chosen(shares[0]))
         if errors.max() > tolerance:
-            narrow = chosen()
-            search(batches[0].start + np.argsort(-errors, kind="stable")[:count])
+            narrow = search.chosen()
+            search.raise_degrees(batches[0].start + np.argsort(-errors, kind="stable")[:few])
             # If these rows need no higher degree, the wider ranges are to blame, or else rounding.
-            if narrow == chosen() != series:
+            if narrow == search.chosen() != series:
                 shares.pop(0)
                 passed = 0
                 continue
-        passed = passed + 1 if series == chosen(shares[0]) else 0
+        passed = passed + 1 if series == search.chosen(shares[0]) else 0
         batches.rotate(-1 if passed else 0)
-    return {node: fit(node, degree) for node, degree in degrees.items()} | chosen(shares[0])
+    return search.all_polynomials(shares[0])
+
+
+class _Search:
+    """Holds the degree of each polynomial, which starts at its least and only rises."""
+
+    def __init__(
+        self, graph: Graph, inputs: list[Floats], ranges: Ranges, largest: list[float], tolerance: float
+    ) -> None:
+        self._graph, self._inputs, self._ranges, self._tolerance = graph, inputs, ranges, tolerance
+        nodes = (node for node in graph.nodes if isinstance(node, Pointwise) and not node.activation.decision)
+        fits = {node: _sound_fits(node, ranges, tolerance) for node in nodes}
+        self._ladders = {node: ladder for node, (ladder, _) in fits.items()}
+        self._domains = {node: domain for node, (_, domain) in fits.items()}
+        self._rungs = dict.fromkeys(fits, 0)
+        self._gains: dict[Pointwise, float] = {}
+        self._fit, self._widened = cache(self._new_fit), cache(partial(widest, ranges=ranges))
+        self.calibrated = fitted_nodes(graph)
+        self.target = Target.of(graph, self.calibrated, ranges, largest, tolerance)
+
+    def chosen(self, share: float = 0) -> dict[Node, Approximation]:
+        """Returns the calibrated polynomials. Each may err by this share of the tolerance for a wider range."""
+        fits, error = {node: self._current(node) for node in self.calibrated}, share * self._tolerance
+        return {node: self._widened(node, own, error=error) if share else own for node, own in fits.items()}
+
+    def all_polynomials(self, share: float) -> dict[Node, Approximation]:
+        return {node: self._current(node) for node in self._rungs} | self.chosen(share)
+
+    def raise_degrees(self, rows: slice | Indices) -> None:
+        """Gives the polynomials that err most a further level, until these calibration rows meet the tolerance."""
+        meter, tolerance = ErrorMeter(self._graph, [x[rows] for x in self._inputs], self.target), self._tolerance
+        error_of, worst_error = own_errors(meter, _HOPELESS * tolerance, self._gains), 0.0
+
+        def own_error(node: Pointwise) -> float:
+            return error_of(node, self._current(node))
+
+        while worst_error > _HOPELESS * tolerance or meter.error(self.chosen(), tolerance) > tolerance:
+            if not (free := [x for x in self.calibrated if self._rungs[x] + 1 < len(self._ladders[x])]):
+                raise self._refusal(meter.error(self.chosen()))
+            advance(np.mean([self._rungs[x] / len(self._ladders[x]) for x in self.calibrated]).item())
+            raised = 1
+            if len(free) > 1:
+                free.sort(key=own_error, reverse=True)
+                least = min(own_error(free[0]) / 2, tolerance)
+                raised += sum(own_error(node) >= least for node in free[1 : len(free) // _SHARE_RAISED])
+            for node in free[:raised]:
+                self._rungs[node] += 1
+            worst_error = max(map(own_error, free[raised:]), default=0.0)
+
+    def _current(self, node: Pointwise) -> Approximation:
+        return self._fit(node, self._ladders[node][self._rungs[node]])
+
+    def _new_fit(self, node: Pointwise, degree: Degree) -> Approximation:
+        # A polynomial needs no margin, and its values there would dwarf those that matter.
+        interval = self._ranges.seen[node.sources[0]].widened(0) if node.exact else self._domains[node]
+        return _given_series(node, self._ranges) or node.activation.fit(*interval, degree)
+
+    def _refusal(self, error: float) -> HemmError:
+        layers = (f"{x.names[0]} (degree {self._ladders[x][-1]} on {self._domains[x]})" for x in self.calibrated)
+        return HemmError(
+            f"The polynomials for {', '.join(layers)} err by {error:.2g} of the largest output, past "
+            f"tolerance={self._tolerance:g}. Raise it, lower the margin, or normalize what reaches these layers."
+        )
 
 
 def _sound_fits(node: Pointwise, ranges: Ranges, tolerance: float) -> tuple[tuple[Degree, ...], Interval]:

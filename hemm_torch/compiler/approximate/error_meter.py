@@ -106,6 +106,6 @@ def errors_on(
 
 def rows_to_search(graph: Graph) -> int:
     """Returns how many rows a meter of this graph may have."""
-    products = sum(node.entries for node in graph.nodes if isinstance(node, Linear))
+    products = sum(map(product_terms, graph.nodes))
     values = sum(node.features for node in graph.nodes)
     return max(1, min(_MOST_ROWS, _MOST_PRODUCTS // (1 + products), _MOST_VALUES // (1 + values)))

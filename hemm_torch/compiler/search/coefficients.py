@@ -18,7 +18,6 @@ from hemm_torch.core import MODULUS_LIMITS, HemmError
 from hemm_torch.core.sparse import MAX_ENTRIES
 from hemm_torch.ir.graph import Linear, MatMul, Node, Sum, Transposition, product_terms
 from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
-from hemm_torch.kernels.matmul.blas.packed_rows import PackedProduct
 from hemm_torch.kernels.matmul.blas.problem import NoPrimes, Ring
 from hemm_torch.kernels.matmul.blas.residues import Blas
 from hemm_torch.kernels.matmul.registry import NotApplicable, registered
@@ -89,8 +88,7 @@ class CoefficientSearch(Search):
         return best if best and (self._is_forced or not best.rank.too_many_keys) else None
 
     def _candidates(self, budget: NoiseBudget) -> list[Candidate]:
-        # Without a stated link, a few rows keep to slots, whose tensors allow more.
-        names = [name for name in _names() if self.options.bandwidth or name != PackedProduct.name]
+        names = _names()
         if (forced := self.problem.forced).keys() == budget.products.keys():
             names = [*forced.values(), *names][:1]
         return [candidate for name in names for candidate in self._with_algorithm(budget, name)]

@@ -37,7 +37,7 @@ def option_parameters(arguments: Mapping[str, Any]) -> dict[str, object]:
 
 
 def plan_metrics(plan: Plan) -> dict[str, float]:
-    """For one block of the first packing."""
+    """Returns the plan's figures for one block of rows in its first packing."""
     total = sum((step.counts for step in plan.steps), Counts())
     metrics = {
         "plan/server_seconds": sum(step.seconds for step in plan.steps),

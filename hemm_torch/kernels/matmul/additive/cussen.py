@@ -33,7 +33,7 @@ class Compression(NamedTuple):
 
 
 def compressions(magnitudes: Iterable[int]) -> Iterator[Compression]:
-    """After one round, then two, and so on until at most one value is left."""
+    """Yields the compression after one round, then after two, and so on until at most one value is left."""
     rounds = [sorted(set(magnitudes) - {0})]
     yield Compression(rounds)
     while len(rounds[-1]) > 1:

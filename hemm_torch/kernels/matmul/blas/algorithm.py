@@ -62,6 +62,8 @@ class CoefficientKernel(Kernel, Algorithm):
     boost: int
     """The bits by which the left scale exceeds what the noise of encryption asks for."""
 
+    has_gemms = True
+
     @classmethod
     def objection_to(cls, task: Task) -> str | None:
         return cls.objection(task.coefficients[0]) if task.coefficients else NOT_IN_COEFFICIENTS
@@ -94,7 +96,8 @@ class CoefficientKernel(Kernel, Algorithm):
     def work_for(self, rows: int) -> Work:
         count, n = self.sizes(rows)
         seconds, counts, preparation = self.cost(n)
-        return Work({0: counts * count}, depth=1, seconds=count * seconds, setup_seconds=count * preparation)
+        seconds = costs.with_slow_start(count * seconds) if self.has_gemms else count * seconds
+        return Work({0: counts * count}, depth=1, seconds=seconds, setup_seconds=count * preparation)
 
     def sizes(self, rows: int) -> tuple[int, int]:
         """Returns how many products that many rows have, and their n."""

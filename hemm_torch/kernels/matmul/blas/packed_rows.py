@@ -48,6 +48,7 @@ class PackedProduct(CoefficientKernel):
     """Longer chunks make a smaller request and more products to pack, so each number of rows has its own packing."""
 
     name = "packed-rows"
+    has_gemms = False
 
     digits: int
 
