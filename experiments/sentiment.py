@@ -2,14 +2,17 @@
 
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
-import hemm_torch as hemm
 from examples.llm_layers.sentiment import DISTILBERT, Sentiment
 from experiments.harness.command import new_parser, record
 from experiments.harness.tables import markdown
 
+_BATCH_SIZE = 16
 
+
+@torch.no_grad()
 def main() -> None:
     parser = new_parser("sentiment", __doc__)
     parser.add_argument("sentences", type=Path, help="one a line, or a table like SST-2's with them in column one")
@@ -22,14 +25,15 @@ def main() -> None:
     model = sentiment.converted(arguments.converted)
 
     errors, agreeing = [], 0
-    for sentence in tqdm(sentences, unit="sentence", leave=False):
-        try:
-            logits, expected = model.emulate(**sentiment.tokenized([sentence]))["logits"], sentiment.logits(sentence)
-        except hemm.HemmError as error:  # it left a calibrated range, and counts as a miss
-            tqdm.write(f"{sentence!r}: {error}")
-            continue
-        errors.append(float((logits - expected).abs().max()))
-        agreeing += int(logits.argmax() == expected.argmax())
+    for start in tqdm(range(0, len(sentences), _BATCH_SIZE), unit="batch", leave=False):
+        tokens = sentiment.tokenized(batch := sentences[start : start + _BATCH_SIZE])
+        results = model.emulate(**tokens, out_of_range="nan")["logits"], sentiment.net(**tokens).logits
+        for sentence, logits, expected in zip(batch, *results, strict=True):
+            if logits.isnan().any():  # This counts as a miss.
+                tqdm.write(f"Out of range: {sentence!r}")
+            else:
+                errors.append(float((logits - expected).abs().max()))
+                agreeing += int(logits.argmax() == expected.argmax())
 
     errors.sort()
     figures = {

@@ -6,7 +6,6 @@ from experiments.harness.command import add_openfhe_option, add_peer_option, exi
 from experiments.harness.environments import ROOT
 from experiments.harness.long_rows import Figures, RowRunner, add_row_options
 from experiments.harness.measurement import Measurement
-from experiments.harness.work import Run
 from experiments.headline import page, plots
 from experiments.headline.entries import ENTRIES, Entry
 
@@ -21,26 +20,27 @@ def main() -> None:
 
     def figures(entry: Entry) -> Figures:
         """Each entry has a new bench, so that both sides of a ratio are measured one right after the other."""
-        bench, others = new_bench(options), [run for _, run in entry.comparisons]
+        bench, others = new_bench(options), entry.other_runs
         for runs in [entry.runs + others] if entry.together else [entry.runs, others]:
             bench.measure(*runs)
         return {str(run): asdict(measurement) for run, measurement in bench.measurements.items()}
 
-    runner, results = RowRunner.of("headline", options), dict[Run, Measurement]()
+    runner = RowRunner.of("headline", options)
     rows = runner.run({entry: entry.seconds for entry in ENTRIES}, figures)
-    for entry, row in rows.items():
-        if not isinstance(row, str):
-            results |= {run: Measurement(**row[str(run)]) for run in (*entry.runs, *(x for _, x in entry.comparisons))}
+    results = {
+        entry: {run: Measurement(**row[str(run)]) for run in (*entry.runs, *entry.other_runs)}
+        for entry, row in rows.items()
+        if not isinstance(row, str)
+    }
     tables, pictures = page.tables(results), []
     print(*tables.values(), sep="\n\n")
-    if not any(isinstance(row, str) for row in rows.values()):
+    if len(results) == len(ENTRIES):
         page.rewrite(DOCS / "performance.md", tables)
         for draw in (plots.beside_peers, plots.growth):
             pictures.append(DOCS / "images" / f"{draw.__name__}.png")
             draw(results).savefig(pictures[-1], dpi=100)
-    record(
-        "headline", options.output, {str(run): x.figures for run, x in results.items()}, {"tables": tables}, pictures
-    )
+    runs = {f"{entry}/{run}": x.figures for entry, own in results.items() for run, x in own.items()}
+    record("headline", options.output, runs, {"tables": tables}, pictures)
     exit_if_any(runner.failed)
 
 

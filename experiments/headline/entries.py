@@ -35,6 +35,10 @@ class Entry:
         threads = [x for x in self.other_threads if x in self.threads]
         return [(name, work.on(count)) for name, work in self.others for count in threads]
 
+    @property
+    def other_runs(self) -> list[Run]:
+        return [run for _, run in self.comparisons]
+
     def __str__(self) -> str:
         return self.name
 

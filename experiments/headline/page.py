@@ -12,21 +12,21 @@ from experiments.harness.verdicts import compared
 from experiments.harness.work import Run
 from experiments.headline.entries import ALGORITHMS, BACKENDS, GROWTH, NETWORKS, SMALL, Entry
 
-Results: TypeAlias = Mapping[Run, Measurement]
+Results: TypeAlias = Mapping[Entry, Mapping[Run, Measurement]]
 Row: TypeAlias = dict[str, str]
 
 
 def tables(results: Results) -> dict[str, str]:
     def among(entries: Iterable[Entry]) -> list[Entry]:
-        return [entry for entry in entries if entry.runs[0] in results]
+        return [entry for entry in entries if entry in results]
 
     rows = {
-        "networks": [_own(x, results) | network_cells(results[x.runs[-1]]) for x in among(NETWORKS)],
+        "networks": [_own(x, results) | network_cells(results[x][x.runs[-1]]) for x in among(NETWORKS)],
         "works": [_own(x, results) for x in among(SMALL)],
         "peers": [{"Work": x.name} | row for x in among(SMALL) for row in _others(x, results)],
         "algorithms": [row for x in among(ALGORITHMS) for row in _contest(x, results)],
         "backends": [row for x in among(BACKENDS) for row in _contest(x, results)],
-        "growth": [{"Work": x.name} | _costs(results[x.runs[-1]]) for series in GROWTH.values() for x in among(series)],
+        "growth": [{"Work": x.name} | _costs(results[x][x.runs[-1]]) for series in GROWTH.values() for x in among(series)],
     }
     return {name: markdown(found) for name, found in rows.items() if found}
 
@@ -42,7 +42,7 @@ def rewrite(page: Path, new_tables: Mapping[str, str]) -> None:
 
 def ratios(entry: Entry, other: Run, results: Results) -> list[float]:
     """Returns the other's time for each input over ours at the same threads: on the server, and for the round trip."""
-    return [x.ratio or 0 for x in compared("", results[entry.work.on(other.threads)], "", results[other])]
+    return [x.ratio or 0 for x in compared("", results[entry][entry.work.on(other.threads)], "", results[entry][other])]
 
 
 def comparison(ratio: float) -> str:
@@ -50,7 +50,7 @@ def comparison(ratio: float) -> str:
 
 
 def _own(entry: Entry, results: Results) -> Row:
-    run, alone = results[entry.runs[-1]], results.get(entry.work.on(1))
+    run, alone = results[entry][entry.runs[-1]], results[entry].get(entry.work.on(1))
     cells = {"Work": entry.name, **_costs(run), "Set-up": duration(run.setup_seconds)}
     cells["Peak memory"] = size(run.peak_memory_bytes)
     return cells | ({"Server, one thread": duration(alone.server_seconds)} if alone else {})
@@ -59,13 +59,13 @@ def _own(entry: Entry, results: Results) -> Row:
 def _others(entry: Entry, results: Results) -> Iterator[Row]:
     for name, other in entry.comparisons:
         server, trip = map(comparison, ratios(entry, other, results))
-        run = results[other]
+        run = results[entry][other]
         costs = _costs(run) if run.precision_bits or run.client_seconds else {"Server": duration(run.server_seconds)}
         yield {"Beside": name, "Threads": str(run.threads), "Its server": server, "Its round trip": trip} | costs
 
 
 def _contest(entry: Entry, results: Results) -> Iterator[Row]:
-    yield {"Work": entry.name} | _costs(results[entry.runs[0]])
+    yield {"Work": entry.name} | _costs(results[entry][entry.runs[0]])
     for row in _others(entry, results):
         yield {"Work": f"The same with {row['Beside']}"} | {
             x: y for x, y in row.items() if x not in ("Beside", "Threads")

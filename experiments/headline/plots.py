@@ -29,7 +29,7 @@ def beside_peers(results: Results) -> Figure:
 def growth(results: Results) -> Figure:
     figure = Figure(figsize=(3.4 * len(GROWTH), 3.4), layout="constrained")
     for axes, (series, entries) in zip(figure.subplots(1, len(GROWTH), sharey=True), GROWTH.items(), strict=True):
-        runs = {entry.name.rpartition(": ")[2]: results[entry.runs[-1]] for entry in entries}
+        runs = {entry.name.rpartition(": ")[2]: results[entry][entry.runs[-1]] for entry in entries}
         axes.plot(list(runs), [run.server_seconds for run in runs.values()], "o", label="server")
         axes.plot(list(runs), [run.client_seconds for run in runs.values()], "s", label="client")
         axes.set(title=series.replace("`", ""), yscale="log")

@@ -127,8 +127,10 @@ class Product(Work):
         return torch.matmul, (a, hemm.plain(b) if self.right == PLAIN_INPUT else b)
 
     def convert(self) -> Conversion:
-        options = {"algorithm": self.algorithm, "backend": self.backend, "scheme": self.scheme}
-        return Conversion.of(*self.model(), **options, **({"precision": self.precision} if self.precision else {}))
+        (function, inputs), options = self.model(), {"precision": self.precision} if self.precision else {}
+        return Conversion.of(
+            function, inputs, algorithm=self.algorithm, backend=self.backend, scheme=self.scheme, **options
+        )
 
     def predicted(self, conversion: Conversion) -> Prediction:
         """A plan prices one block of rows, and a matrix whose rows are a batch may take several."""

@@ -84,9 +84,9 @@ class UntrainedDistilbert(_Transformer):
     def prepare(self) -> Trial:
         torch.manual_seed(0)
         sizes: dict[str, Any] = dict(self.sizes)
-        net = DistilBertForSequenceClassification(config := DistilBertConfig(**sizes)).eval()
+        net: Any = DistilBertForSequenceClassification(config := DistilBertConfig(**sizes))
         tokens = torch.randint(config.vocab_size, (64, _TOKENS))
-        conversion = Conversion.of(net, tokens[:1], calibration=tokens, lookup="client")
+        conversion = Conversion.of(net.eval(), tokens[:1], calibration=tokens, lookup="client")
         conversion.model.to(self.device)
         return conversion.trial(lambda x: net(x).logits, tokens[:3].split(1), itemgetter("logits"))
 

@@ -16,7 +16,7 @@ from hemm_torch.approx.activation import Activation, Approximation
 from hemm_torch.core import Floats, Indices, InvalidIR, table, within
 from hemm_torch.core.sparse import as_doubles, as_floats
 from hemm_torch.ir.masked_softmax import Mask, exact_softmax
-from hemm_torch.ir.weights import Weights, apply_to_groups, is_everything
+from hemm_torch.ir.weights import Weights, apply_to_groups
 from hemm_torch.layouts.window import Window
 
 

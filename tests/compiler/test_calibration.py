@@ -9,7 +9,7 @@ import hemm_torch as hemm
 from hemm_torch.compiler import pipeline, precision
 from hemm_torch.compiler.approximate import error_meter
 from hemm_torch.compiler.calibrate import inputs, observation
-from hemm_torch.ir.graph import MatMul
+from hemm_torch.ir.graph import MatMul, Pointwise
 from tests.support import assert_matches, small
 
 
@@ -93,4 +93,7 @@ def test_a_bootstrap_leaves_room_for_the_exponentials_of_a_softmax(monkeypatch):
     hemm.convert(hemm.nn.EncSoftmax(), (scores[:1], keep[:1]), calibration=(scores, keep), security=None)
     graph, ranges = problems[0].graph, problems[0].ranges
     rooms = [ranges.bootstrap_bound(node) / ranges.allowed[node].magnitude for node in graph.nodes]
-    assert (rooms[:2], rooms[-1]) == ([2, 2], 1)
+    exponential, reciprocal, *_ = (i for i, node in enumerate(graph.nodes) if isinstance(node, Pointwise))
+    # That is the masked exponentials and their sum too, however many steps the mask takes.
+    assert reciprocal > exponential + 2
+    assert rooms == [1] * exponential + [2] * (reciprocal - exponential) + [1] * (len(rooms) - reciprocal)

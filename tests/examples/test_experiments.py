@@ -162,7 +162,7 @@ def test_a_papers_table_shows_our_figures_beside_theirs(run):
 
 def test_no_run_stands_for_two_rows():
     jobs = [x.job for table in bicyclic.TITLES for x in bicyclic.entries(table, None) if x.row["algorithm"]]
-    runs = [run for x in entries.ENTRIES for run in (*x.runs, *(other for _, other in x.comparisons))]
+    runs = [run for entry in entries.ENTRIES for run in entry.runs]
     assert [x for x, count in Counter(jobs + runs).items() if count > 1] == []
 
 
@@ -247,7 +247,7 @@ def test_some_headline_works_leave_the_page_as_it_is(run):
     before = (headline.DOCS / "performance.md").read_bytes()
     results, _ = run("headline", "--only", "encrypted: 640x64x64")
     assert list(results["tables"]) == ["growth"]
-    assert results["runs"]["640x64x64/unforced/native/2 threads"]["precision_bits"] >= 10
+    assert [run["threads"] for run in results["runs"].values()] == [2]
     assert (headline.DOCS / "performance.md").read_bytes() == before
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 from hemm_torch.backends.coefficients.basis import prime_for
 from hemm_torch.backends.cuda.arrays import DeviceArray
@@ -84,7 +85,7 @@ class DevicePrime:
         moduli = table([word for x, _ in targets for word in x._modulus])
         weights = table([x._word(weight) for x, own in targets for weight in own])
         arguments = origins, len(sources), moduli, weights, width, source.rows(), target.rows()
-        self._device.launch("convert", (math.prod(sizes), width, len(targets)), arguments)
+        self._device.launch("change_modulus", (math.prod(sizes), width, len(targets)), arguments)
 
     @cached_property
     def _packed_rows(self) -> PackedRows:
@@ -103,4 +104,8 @@ class DevicePrime:
 
 
 _prime_on = lru_cache(maxsize=256)(DevicePrime)
-prime_for.register(DeviceArray, lambda like, degree, prime: _prime_on(like.device, degree, prime))
+
+
+@prime_for.register
+def _prime_for(like: DeviceArray, degree: int, prime: int) -> Any:
+    return _prime_on(like.device, degree, prime)

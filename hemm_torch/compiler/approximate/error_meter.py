@@ -12,7 +12,7 @@ from hemm_torch.approx.step import SHARE_FOR_ERRORS
 from hemm_torch.compiler.calibrate.ranges import Ranges
 from hemm_torch.core import Floats
 from hemm_torch.core.sparse import as_doubles
-from hemm_torch.ir.graph import Graph, Linear, Node, Pointwise, product_terms
+from hemm_torch.ir.graph import Graph, Node, Pointwise, product_terms
 
 # A search evaluates its rows many times, and keeps every node's values on them.
 _MOST_ROWS = 256

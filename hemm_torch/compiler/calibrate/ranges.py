@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _SLACK = 0.05
 _AFFORDABLE = 1.25
 # Each factor of 4 in the range of a root costs a level.
 _NEAR_LEAST = 2
-# A score a little past the calibration's takes its exponential far past it, whether or not a mask has been applied.
+# A score a little past the calibration's takes its exponential far past it, and so their sum.
 _ROOM_FOR_EXPONENTIALS = 2
 # A tail is judged by its extreme rows, if they are few among all, and is followed for this many of their mean excesses.
 LEAST_ROWS_FOR_TAILS, _TAIL_EXCESSES = 256, 4
@@ -63,8 +64,21 @@ class Ranges:
 
     def bootstrap_bound(self, node: Node) -> float:
         """Returns the magnitude that a bootstrap of `node` provides for."""
-        exponential = any(isinstance(x, Pointwise) and x.activation.exponential for x in (node, *node.sources))
-        return self.allowed[node].magnitude * (_ROOM_FOR_EXPONENTIALS if exponential else 1)
+        return self.allowed[node].magnitude * (_ROOM_FOR_EXPONENTIALS if node in self._exponentials else 1)
+
+    @cached_property
+    def _exponentials(self) -> set[Node]:
+        """Those of softmaxes, and all that is made of them until a reciprocal normalizes it."""
+        found: set[Node] = set()
+        for node in self.seen:
+            if isinstance(node, Pointwise):
+                if node.activation.exponential:
+                    found.add(node)
+            elif not found.isdisjoint(node.sources) and all(
+                x in found for x in node.sources if isinstance(x, Pointwise)
+            ):
+                found.add(node)
+        return found
 
     def is_proved(self, node: Node, interval: Interval) -> bool:
         return node in self.proved and interval.covers(self.proved[node])

@@ -27,7 +27,7 @@ def check(function, *example, **options):
     assert in_coefficients(model.spec)
     inputs = [getattr(x, "tensor", x) for x in example]
     with spy(DeviceArray, "fetched") as fetched:
-        result = model.cuda()(*client.encrypt(*inputs))
+        result = model.cuda()(*client.encrypt(*example))
     assert fetched.call_count == 2 * result.ciphertext_count > 0
     assert_matches(client.decrypt(result), function(*inputs))
     return model, client
@@ -55,7 +55,7 @@ def test_a_plain_input_a_masked_result_and_a_device_for_gemms():
 
 
 def test_sums_and_transposes_between_products():
-    check(lambda x: hemm.transpose(2 * x[:, :9] + x @ W) @ V + 1, X)
+    check(lambda x: hemm.transpose(2 * x + x @ (W @ W.T)) @ V + 1, X)
 
 
 def test_three_keys(monkeypatch):
@@ -65,14 +65,14 @@ def test_three_keys(monkeypatch):
 
 def test_keys_and_weights_stay_while_they_fit_and_stream_otherwise(cuda, monkeypatch):
     def doubles_sent(model, client):
-        request = client.encrypt(X)
+        (request,) = client.encrypt(X)
         with mock.patch.object(cuda, "upload", wraps=cuda.upload) as upload:
             assert_matches(client.decrypt(model(request)), X @ W)
         arrays = [torch.as_tensor(call.args[0]) for call in upload.call_args_list]
         return sum(x.numel() for x in arrays if x.dtype == torch.float64)
 
     model, client = check(lambda x: x @ W, X, algorithm="blas-mlwe")
-    (request,) = client.encrypt(X).store.ciphertexts.items
+    (request,) = client.encrypt(X)[0].store.ciphertexts.items
     (key,) = client.public_keys.evaluator.keys.values()
     assert doubles_sent(model, client) == 2 * request.b.size
     monkeypatch.setattr(cuda, "free_bytes", lambda: 0)

@@ -55,8 +55,8 @@ struct SourcePrime {
 };
 
 // The `Conversion` from that many `primes` to others. Both batches are by prime and row, and the weights by target.
-extern "C" __global__ void convert(const SourcePrime* from, Word primes, const Modulus* to, const double* weights,
-                                   Word columns, Batch sources, Batch targets) {
+extern "C" __global__ void change_modulus(const SourcePrime* from, Word primes, const Modulus* to,
+                                          const double* weights, Word columns, Batch sources, Batch targets) {
     if (own_position() >= columns) return;
     Modulus q = to[blockIdx.z];
     weights += blockIdx.z * (primes + 1);
