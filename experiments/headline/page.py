@@ -26,7 +26,9 @@ def tables(results: Results) -> dict[str, str]:
         "peers": [{"Work": x.name} | row for x in among(SMALL) for row in _others(x, results)],
         "algorithms": [row for x in among(ALGORITHMS) for row in _contest(x, results)],
         "backends": [row for x in among(BACKENDS) for row in _contest(x, results)],
-        "growth": [{"Work": x.name} | _costs(results[x][x.runs[-1]]) for series in GROWTH.values() for x in among(series)],
+        "growth": [
+            {"Work": x.name} | _costs(results[x][x.runs[-1]]) for series in GROWTH.values() for x in among(series)
+        ],
     }
     return {name: markdown(found) for name, found in rows.items() if found}
 

@@ -37,21 +37,32 @@ class PlaintextCache:
         return PlaintextCache, (self.budget,)
 
     def encode(
-        self, backend: Backend, owner: Hashable, level: int, slots: Callable[[], Floats | Periods]
+        self,
+        backend: Backend,
+        owner: Hashable,
+        level: int,
+        slots: Callable[[], Floats | Periods],
+        extended: bool = False,
     ) -> list[Plaintext]:
-        """Returns the plaintexts of `slots()` at the scale of `level`. They do not depend on any key."""
+        """Returns the plaintexts of `slots()` at the scale of `level`. They do not depend on any key.
+
+        With `extended`, they are periods over the special primes too.
+        """
         parameters = backend.parameters
 
         def encoded() -> tuple[list[Plaintext], int]:
             values, scale, limbs, period = slots(), parameters.scales[level], parameters.limbs(level), parameters.slots
             if isinstance(values, Periods) and backend.traits.encodes_periods:
                 period = stored_period(values.period, parameters.slots)
-                plaintexts = cast(PeriodicBackend, backend).encode_periods(values.repeated(period), scale, limbs)
+                plaintexts = cast(PeriodicBackend, backend).encode_periods(
+                    values.repeated(period), scale, limbs, extended
+                )
+                limbs += extended * len(parameters.special_for(limbs))
             else:
                 plaintexts = backend.encode(all_slots(values, parameters), scale, limbs)
             return plaintexts, len(plaintexts) * plaintext_bytes(parameters, limbs) * period // parameters.slots
 
-        return self._kept((backend.name, owner, level), encoded)
+        return self._kept((backend.name, owner, level, extended), encoded)
 
     def matrix(self, owner: Hashable, values: Callable[[], Floats]) -> Tensor:
         """Returns plain weights where the backend multiplies. The CPU has them in the model, and keeps no copy."""

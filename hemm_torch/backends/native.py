@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from hemm_torch._native import Bootstrapping, PublicKey, Ring, SecretKey, SwitchKey
@@ -81,21 +80,25 @@ class NativeArithmetic(NativeCosts):
     def rotate_sum(self, keys: NativeKeys, sums: Sequence[Sequence[tuple[Ciphertext, int]]]) -> list[Ciphertext]:
         return self.ring.rotate_sum([[(x, keys.switching[step]) for x, step in terms] for terms in sums])
 
-    def encode_periods(self, periods: Periods, scale: float, limbs: int) -> list[Plaintext]:
+    def encode_periods(self, periods: Periods, scale: float, limbs: int, extended: bool = False) -> list[Plaintext]:
         values = np.ascontiguousarray(periods.values, np.complex128)
-        return self.ring.encode_periods(values, periods.run, scale, limbs, extended=False)
+        return self.ring.encode_periods(values, periods.run, scale, limbs, extended)
 
     def imaginary_unit(self, limbs: int) -> Plaintext:
         return self.ring.imaginary_unit(limbs)
 
-    def encode_diagonals(self, periods: NDArray[np.complex128], scale: float, limbs: int) -> list[Plaintext]:
-        return self.ring.encode_periods(periods, 1, scale, limbs, extended=True)
-
     def transform(
-        self, keys: NativeKeys, x: Ciphertext, babies: Sequence[int], unmoved: Any, arms: Sequence[tuple[int, Any]]
+        self,
+        keys: NativeKeys,
+        x: Ciphertext,
+        babies: Sequence[int],
+        unmoved: Any,
+        arms: Sequence[tuple[int, Any]],
+        folds: Sequence[Sequence[int]] = (),
     ) -> Ciphertext:
+        baby_keys, *fold_keys = ([keys.switching[step] for step in steps] for steps in (babies, *folds))
         keyed = [(keys.switching[step], groups) for step, groups in arms]
-        return self.bootstrapping.transform(x, [keys.switching[step] for step in babies], unmoved, keyed)
+        return self.ring.transform(x, baby_keys, unmoved, keyed, fold_keys)
 
     def raise_modulus(self, keys: NativeKeys, x: Ciphertext, limbs: int, divisor: int) -> Ciphertext:
         return self.bootstrapping.raise_modulus(x, keys.raising[0], keys.raising[1], limbs, divisor)

@@ -173,18 +173,14 @@ class Backend(Protocol):
 class PeriodicBackend(Backend, Protocol):
     """What a backend with the trait `encodes_periods` adds. A rotation by `slots` or an odd step conjugates too."""
 
-    def encode_periods(self, periods: Periods, scale: float, limbs: int) -> list[Plaintext]:
-        """Encodes each row of real or complex slots in the subring of its period, for `multiply_plain` alone."""
+    def encode_periods(self, periods: Periods, scale: float, limbs: int, extended: bool = False) -> list[Plaintext]:
+        """Encodes each row of real or complex slots in the subring of its period, for `multiply_plain` alone.
+
+        With `extended`, the plaintexts are over the special primes too, for `transform`.
+        """
 
     def imaginary_unit(self, limbs: int) -> Plaintext:
         """Returns the plaintext that multiplies every slot by i, and needs no rescale."""
-
-
-class BootstrappingBackend(PeriodicBackend, Protocol):
-    """What a backend adds to the protocol so that the steps of `kernels.bootstrap` run on it."""
-
-    def encode_diagonals(self, periods: NDArray[np.complex128], scale: float, limbs: int) -> list[Plaintext]:
-        """Encodes one period of complex slots for each row, over the special primes too."""
 
     def transform(
         self,
@@ -193,11 +189,17 @@ class BootstrappingBackend(PeriodicBackend, Protocol):
         babies: Sequence[int],
         unmoved: Sequence[tuple[int, Plaintext]],
         arms: Sequence[tuple[int, Sequence[Sequence[tuple[int, Plaintext]]]]],
+        folds: Sequence[Sequence[int]] = (),
     ) -> Ciphertext:
         """Sums diagonals times baby steps with double hoisting, and rescales. Baby step number 0 does not rotate.
 
-        An arm is a step, and the groups that are rotated by it once, twice and so on.
+        An arm is a step, and the groups that are rotated by it once, twice and so on. Each of the `folds` then adds
+        to the sum its own rotations by those steps.
         """
+
+
+class BootstrappingBackend(PeriodicBackend, Protocol):
+    """What a backend adds to the protocol so that the steps of `kernels.bootstrap` run on it."""
 
     def raise_modulus(self, keys: KeyMaterial, x: Ciphertext, limbs: int, divisor: int) -> Ciphertext:
         """Lifts a ciphertext of one prime to `limbs` primes, under a sparse secret, and divides it by `divisor`."""

@@ -58,7 +58,7 @@ class Simulator(NativeCosts):
         self._count(limbs, encodings=len(slots))
         return [self._encoded(row * scale, limbs, noise.encoding(self.parameters)) for row in slots]
 
-    def encode_periods(self, periods: Periods, scale: float, limbs: int) -> list[Slots]:
+    def encode_periods(self, periods: Periods, scale: float, limbs: int, extended: bool = False) -> list[Slots]:
         return self.encode(periods.slots(self.parameters.slots), scale, limbs)
 
     def imaginary_unit(self, limbs: int) -> Slots:
@@ -140,6 +140,34 @@ class Simulator(NativeCosts):
             self._count(limbs, decompositions=runs if self.traits.hoists_sums else len(terms), divisions=1)
             results.append(Slots(self._total(self._rotated(keys, x, step).values for x, step in terms), limbs))
         return results
+
+    def transform(
+        self,
+        keys: KeyRequest,
+        x: Slots,
+        babies: Sequence[int],
+        unmoved: Sequence[tuple[int, Slots]],
+        arms: Sequence[tuple[int, Sequence[Sequence[tuple[int, Slots]]]]],
+        folds: Sequence[Sequence[int]] = (),
+    ) -> Slots:
+        rotated, rounds = [x, *(self._rotated(keys, x, step) for step in babies)], sum(len(own) for _, own in arms)
+
+        def products(group: Sequence[tuple[int, Slots]]) -> Slots:
+            return self.multiply_plain(keys, [[(rotated[baby], diagonal) for baby, diagonal in group]])[0]
+
+        def plus_rotations(total: Slots, y: Slots, steps: Sequence[int]) -> Slots:
+            return Slots(self._total([total.values, *(self._rotated(keys, y, step).values for step in steps)]), x.limbs)
+
+        total = products(unmoved)
+        for step, groups in arms:
+            *nearer, arm = map(products, groups)
+            for own in reversed(nearer):
+                arm = plus_rotations(own, arm, [step])
+            total = plus_rotations(total, arm, [step])
+        for steps in folds:
+            total = plus_rotations(total, total, steps)
+        self._count(x.limbs, decompositions=1 + rounds + len(folds), divisions=1 + rounds // 2 + -(-len(folds) // 2))
+        return self._rescaled(total.values, x.limbs)
 
     def write_secret(self, secret: None) -> bytes:
         return b"none"

@@ -71,6 +71,8 @@ class Work:
     """The most ciphertexts that it holds at once, beyond its operands."""
     ladder_steps: int = 0
     """The additions and doublings within the scalar multiplications of an additive scheme."""
+    extended_products: int = 0
+    """How many of its first products with plaintexts are over the special primes too."""
     seconds: float = 0.0
     """The time of what `counts` do not describe, such as the GEMMs on coefficients."""
     setup_seconds: float = 0.0
@@ -93,6 +95,7 @@ class Work:
             self.add(start + spent, counts * times)
         for step, spent in part.steps.items():
             self.steps[step * lanes] = min(start + spent, self.steps.get(step * lanes, start + spent))
+        self.extended_products += part.extended_products * times
         self.seconds += part.seconds * times
         self.module_ranks |= part.module_ranks
         self.depth, self.held = max(self.depth, start + part.depth), max(self.held, part.held)

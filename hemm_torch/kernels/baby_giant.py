@@ -9,7 +9,8 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.protocol import BootstrappingBackend, Ciphertext, Plaintext
+from hemm_torch.backends.protocol import Ciphertext, PeriodicBackend, Plaintext
+from hemm_torch.backends.rotations import Rotator
 from hemm_torch.core import Counts, Indices, Work, distinct
 
 Products: TypeAlias = Callable[[int, int, list[list[tuple[Ciphertext, int]]]], Ciphertexts]
@@ -32,6 +33,10 @@ class BabyGiantSteps:
     unit: int
     """The slots that an offset of 1 rotates by."""
     slots: int
+    by_horner: bool = False
+    """Whether `run` rotates by one giant step again and again, as the double-hoisted form does, with a single key."""
+    is_complex: bool = False
+    """Whether the slots are complex. Those that move by an odd step have to be conjugated too."""
 
     @property
     def giants(self) -> Indices:
@@ -80,7 +85,7 @@ class BabyGiantSteps:
                     giant_terms[tile].append((total, step))
                 # Outputs that have all their sums are finished now, so that those do not pile up.
                 complete = [giant_terms.pop(tile) for tile in range(len(results), key[0] + (key == last))]
-                results += evaluator.rotator(sums.level).rotate_sum(complete) if complete else []
+                results += self._giant_sums(evaluator.rotator(sums.level), complete) if complete else []
                 start, batch = stop, {}
         return Ciphertexts(results, sums.level)
 
@@ -89,11 +94,13 @@ class BabyGiantSteps:
         babies, giants = (len(steps) for _, steps in self.rotations)
         counts = Counts(babies + giants, 0, len(self.offsets), decompositions=1 + giants, divisions=1 + giants // 2)
         work = Work(depth=1, held=babies + giants + 4)
-        work.add(0, counts, [*self._complex_babies, *(step for step, _ in self._arms)])
+        work.add(0, counts, [*self._baby_steps, *(step for step, _ in self._arms)])
         return work
 
-    def run_double_hoisted(self, evaluator: Evaluator, x: Ciphertext, diagonals: Sequence[Plaintext]) -> Ciphertext:
-        """Does what `run` and a rescale do, in one call of the backend, for one ciphertext of complex slots.
+    def run_double_hoisted(
+        self, evaluator: Evaluator, x: Ciphertext, diagonals: Sequence[Plaintext], folds: Sequence[Sequence[int]] = ()
+    ) -> Ciphertext:
+        """Does what `run`, any `folds` and a rescale do, in one call of the backend, for one ciphertext.
 
         The offsets must be consecutive. Giant steps go by Horner's rule, so each direction needs a single key.
         """
@@ -101,8 +108,16 @@ class BabyGiantSteps:
         for offset, diagonal in zip(self.offsets.tolist(), diagonals, strict=True):
             groups[offset // self.stride].append((offset % self.stride, diagonal))
         arms = [(step, [groups[giant] for giant in giants]) for step, giants in self._arms]
-        backend = cast(BootstrappingBackend, evaluator.backend)
-        return backend.transform(evaluator.keys, x, self._complex_babies, groups[0], arms)
+        backend = cast(PeriodicBackend, evaluator.backend)
+        return backend.transform(evaluator.keys, x, self._baby_steps, groups[0], arms, folds)
+
+    def _giant_sums(self, rotator: Rotator, sums: list[list[tuple[Ciphertext, int]]]) -> list[Ciphertext]:
+        if not self.by_horner:
+            return rotator.rotate_sum(sums)
+        ((*terms, (total, _)),) = sums
+        for term, _ in reversed(terms):
+            (total,) = rotator.rotate_sum([[(term, 0), (total, self._step(self.stride))]])
+        return [total]
 
     def _babies(self, count: int) -> list[list[int]]:
         steps: list[list[int]] = [[] for _ in range(count)]
@@ -119,17 +134,17 @@ class BabyGiantSteps:
             groups[output, giant].append((diagonal, tile, baby))
         return groups
 
-    def _complex_step(self, offset: int) -> int:
-        """Complex slots that move by an odd step have to be conjugated too, which adding `slots` asks for."""
-        return offset * self.unit % self.slots + offset * self.unit % 2 * self.slots
+    def _step(self, offset: int) -> int:
+        """Adding `slots` to a step asks for a conjugation."""
+        return offset * self.unit % self.slots + self.is_complex * offset * self.unit % 2 * self.slots
 
     @property
-    def _complex_babies(self) -> list[int]:
-        return [self._complex_step(baby) for baby in range(1, self.stride)]
+    def _baby_steps(self) -> list[int]:
+        return [self._step(baby) for baby in range(1, self.stride)]
 
     @property
     def _arms(self) -> list[tuple[int, range]]:
         """For each direction, its step and the numbers of its giant steps, from the nearest."""
         first, last = (int(self.offsets[end]) // self.stride for end in (0, -1))
         arms = range(1, last + 1), range(-1, first - 1, -1)
-        return [(self._complex_step(arm.step * self.stride), arm) for arm in arms if arm]
+        return [(self._step(arm.step * self.stride), arm) for arm in arms if arm]

@@ -41,6 +41,9 @@ class CostModel:
         parameters, seconds = self.backend.parameters, work.seconds
         if work.ladder_steps:
             seconds += self.backend.seconds(Counts(additions=work.ladder_steps), 0)
+        if work.extended_products:
+            special = parameters.special_for(parameters.limbs(min(parameters.depth, self.level)))
+            seconds += self.backend.seconds(Counts(plain_multiplications=work.extended_products), len(special))
         composed = self.keys is not None and not work.steps.keys() <= self.keys.rotations.keys()
         for spent, counts in work.counts.items():
             if composed:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
 from hemm_torch.backends.protocol import Backend, Ciphertext, Periods, stored_period
@@ -16,7 +19,7 @@ from hemm_torch.kernels.baby_giant import BabyGiantSteps
 from hemm_torch.layouts.coefficients import CoefficientLayout
 from hemm_torch.layouts.conversion import conversion_matrix
 from hemm_torch.layouts.diagonals import Diagonals, PlacedMatrix
-from hemm_torch.layouts.tiling import Tiling
+from hemm_torch.layouts.tiling import Tiling, power_of_two_above
 
 # Baby steps share a decomposition and giant steps a division, which is the cheaper half.
 # With encrypted weights a giant step needs a relinearization too.
@@ -24,8 +27,8 @@ _BABY_COST, _GIANT_COST, _RELINEARIZATION_COST = 2, 3, 4
 _SLOTS_AT_ONCE = 2**20
 # Pairing takes two more keys, which fewer diagonals do not pay for.
 _FEWEST_PAIRED = 256
-# Two folds at once take a quarter less time and one more key, which on a larger ring is tens of megabytes.
-_MOST_SLOTS_FOR_DOUBLE_FOLDS = 8192
+# Two folds at once, and double hoisting, save time for a few more keys. On a larger ring each is tens of megabytes.
+_FEW_SLOTS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +56,28 @@ class LinearTransform:
     With z = x + i·rotate(x, half) and the diagonals D and E, the real part of (D - i·E)·z is D·x + E·rotate(x, half).
     A baby step of an odd number of slots conjugates z, and so takes D + i·E.
     """
+    double_hoisted: bool = False
+    """Whether the baby steps, the giant steps and the folds all stay over the special primes, until one division.
+
+    That suits a thin layer, whose time goes into key switching. It takes one ciphertext, and evenly spaced diagonals.
+    """
 
     @staticmethod
     def plan(
         matrix: PlacedMatrix, source: Tiling, target: Tiling, *, encrypted: bool = False, hoists_sums: bool = False
     ) -> LinearTransform:
         """Returns the schedule with the cheapest rotations for the diagonals of `matrix`."""
-        radix = 4 if hoists_sums and source.slots <= _MOST_SLOTS_FOR_DOUBLE_FOLDS else 2
+        radix = 4 if hoists_sums and source.slots <= _FEW_SLOTS else 2
         diagonals, at_once = Diagonals(source, target).occupied(matrix), _SLOTS_AT_ONCE // source.slots
         return LinearTransform(source, target, diagonals, 1, radix, at_once, encrypted)._with_best_stride()
 
     def with_periods(self) -> list[LinearTransform]:
-        """Returns the ways to run this schedule on a `PeriodicBackend`: with real slots, and with complex ones."""
+        """Returns the ways to run this schedule on a `PeriodicBackend`: real, and also complex or double-hoisted."""
         own, geometry = replace(self, subring=True), Diagonals(self.source, self.target)
+        if self.can_hoist_twice and len(self.diagonals) < _FEWEST_PAIRED and self.source.slots <= _FEW_SLOTS:
+            # Baby steps are then cheaper still.
+            babies = power_of_two_above(min(len(self.diagonals), math.ceil(math.sqrt(2 * len(self.diagonals)))))
+            return [own, replace(own, stride=babies * self._spacing, double_hoisted=True)]
         if not self.can_pair or len(self.diagonals) < _FEWEST_PAIRED:
             return [own]
         return [
@@ -77,6 +89,13 @@ class LinearTransform:
     def can_pair(self) -> bool:
         """Whether half a span is a rotation, and by an even step."""
         return self._half > 0 and self._half % 2 == 0
+
+    @property
+    def can_hoist_twice(self) -> bool:
+        if not (self.source.tiles == self.target.tiles == 1 < len(self.diagonals)) or self.encrypted or self.paired:
+            return False
+        evenly = np.arange(len(self.diagonals)) * self._spacing
+        return self._spacing.bit_count() == 1 and np.array_equal(self.diagonals, evenly)
 
     def _with_best_stride(self) -> LinearTransform:
         geometry, giant_cost = Diagonals(self.source, self.target), _GIANT_COST + self.encrypted * _RELINEARIZATION_COST
@@ -97,8 +116,12 @@ class LinearTransform:
         products = Counts(plain_multiplications=count, encodings=encodings, rescales=tiles)
         if self.encrypted:
             products = Counts(multiplications=count, relinearizations=self._steps.sums)
-        work, folds = self._steps.work(products, rescaled=self.encrypted), len(self._folds) * tiles
-        steps = [step for steps in self._folds for step in steps]
+        folds, steps = len(self._folds) * tiles, [step for steps in self._folds for step in steps]
+        if self.double_hoisted:
+            work = self._steps.double_hoisted_work()
+            work.add(0, Counts(len(steps), decompositions=folds, divisions=-(-folds // 2), encodings=encodings), steps)
+            return replace(work, extended_products=count)
+        work = self._steps.work(products, rescaled=self.encrypted)
         work.add(late, Counts(len(steps) * tiles, decompositions=folds, divisions=folds, additions=folds), steps)
         if self.paired:
             ends = self.source.tiles + tiles
@@ -112,7 +135,11 @@ class LinearTransform:
         evaluator, constants, source = context.evaluator, context.constants, self.source
         level = evaluator.level_after(x.level, 1)
         geometry = Diagonals(source, self.target)
-        reader = cache(lambda: geometry.reader(matrix(), self.diagonals, self._steps.giants, paired=self.paired))
+
+        def shifts() -> Indices:
+            return self._steps.giants * self._steps.unit // source.lanes
+
+        reader = cache(lambda: geometry.reader(matrix(), self.diagonals, shifts(), paired=self.paired))
 
         def slots(start: int, stop: int) -> Periods:
             values = reader()(start, stop)
@@ -140,7 +167,23 @@ class LinearTransform:
             # Plaintext products are rescaled last, which keeps the noise of giant steps and folds out of the result.
             return Ciphertexts(totals, level) if constants.encrypted else evaluator.rescale(totals, x.level)
 
+        if self._runs_double_hoisted(evaluator, x.level):
+            values = partial(slots, 0, len(self.diagonals))
+            diagonals = constants.cache.encode(evaluator.backend, constants.scope, x.level, values, extended=True)
+            hoisted = partial(self._steps.run_double_hoisted, evaluator, diagonals=diagonals, folds=self._folds)
+            return Ciphertexts(list(map(hoisted, x.items)), level)
         return Ciphertexts.join([mapped(block) for block in x.split(source.tiles)])
+
+    def _runs_double_hoisted(self, evaluator: Evaluator, level: int) -> bool:
+        """Another backend, or keys that compose their steps from fewer, would take the same steps one by one."""
+        limbs, keys = evaluator.parameters.limbs(level), evaluator.request.rotations
+        is_offered = self.double_hoisted and evaluator.backend.traits.encodes_periods
+        return is_offered and all(keys.get(step, 0) >= limbs for step in self.work.steps)
+
+    @property
+    def _spacing(self) -> int:
+        """The offset between the first two diagonals."""
+        return int(self.diagonals[1])
 
     def _complex(self, evaluator: Evaluator, x: Ciphertexts) -> Ciphertexts:
         moved = evaluator.rotator(x.level).rotate_sum([[(item, self._half)] for item in x.items])
@@ -152,8 +195,10 @@ class LinearTransform:
 
     @cached_property
     def _steps(self) -> BabyGiantSteps:
-        parts = Diagonals(self.source, self.target).parts(self.diagonals)
-        return BabyGiantSteps(*parts, self.stride, self.source.lanes, self.source.slots)
+        outputs, offsets, inputs = Diagonals(self.source, self.target).parts(self.diagonals)
+        spacing = self._spacing if self.double_hoisted else 1
+        sizes = self.stride // spacing, self.source.lanes * spacing, self.source.slots
+        return BabyGiantSteps(outputs, offsets // spacing, inputs, *sizes, by_horner=self.double_hoisted)
 
     @cached_property
     def _folds(self) -> list[range]:

@@ -150,6 +150,8 @@ pub struct Decomposition<'a> {
     ring: &'a Ring,
     poly: &'a Poly,
     kept: &'a [&'a Poly],
+    /// Whether `kept` is over the extended primes already, and so takes no factor P.
+    is_extended: bool,
     digits: Vec<(Range<usize>, Lifted<'a>)>,
 }
 
@@ -159,7 +161,13 @@ impl<'a> Decomposition<'a> {
             let (indices, terms) = (range.clone().collect(), poly[range.clone()].to_vec());
             (range, Lifted::scaled(ring, indices, terms, |q| correction(ring, poly.len(), q)))
         };
-        Self { ring, poly, kept, digits: ring.digits(poly.len()).into_par_iter().map(lift).collect() }
+        let digits = ring.digits(poly.len()).into_par_iter().map(lift).collect();
+        Self { ring, poly, kept, is_extended: false, digits }
+    }
+
+    /// The same for parts that are over the extended primes.
+    pub fn onto_extended(ring: &'a Ring, poly: &'a Poly, kept: &'a [&'a Poly]) -> Self {
+        Self { is_extended: true, ..Self::new(ring, poly, kept) }
     }
 
     /// `P·kept + switch(poly)` over the extended primes, then permuted if the key rotates.
@@ -202,7 +210,8 @@ impl<'a> Decomposition<'a> {
                 (range, digit.coefficients(&others))
             });
             let mut converted: Vec<_> = converted.collect();
-            let extend = |index: usize| {
+            let extend = |position: usize| {
+                let index = basis[position];
                 let (q, mut digits) = (ring.primes[index].q, Vec::new());
                 for (range, others) in &mut converted {
                     let own = range.contains(&index);
@@ -215,10 +224,11 @@ impl<'a> Decomposition<'a> {
                     }
                     digits.push(digit);
                 }
-                let kept = self.kept.iter().filter_map(|poly| poly.get(index)).collect();
-                Extended { ring, q, index, special: ring.product(ring.special_for(limbs), q), digits, kept }
+                let kept = self.kept.iter().filter_map(|poly| poly.get(position)).collect();
+                let special = if self.is_extended { 1.0 } else { ring.product(ring.special_for(limbs), q) };
+                Extended { ring, q, index, special, digits, kept }
             };
-            basis[group.clone()].iter().copied().map(extend).map(&work).collect()
+            group.clone().map(extend).map(&work).collect()
         })
     }
 }
@@ -233,7 +243,7 @@ pub struct Extended<'a> {
     ring: &'a Ring,
     pub q: Modulus,
     pub index: usize,
-    /// The product of the special primes in use.
+    /// The factor of the kept parts, which is the product of the special primes in use unless they have it already.
     pub special: f64,
     digits: Vec<Limb>,
     kept: Vec<&'a Limb>,
@@ -241,7 +251,7 @@ pub struct Extended<'a> {
 
 impl Extended<'_> {
     fn switch(&self, key: &SwitchKey) -> [Limb; 2] {
-        let sources = key.rotation.as_ref().map(|(_, sources)| &sources[..]);
+        let sources = key.rotation.as_ref().map(|(_, sources)| (self.q.arch, &sources[..]));
         Limb::by_tiles(self.ring.degree, sources, |start, sums| self.switch_tile(key, start, sums))
     }
 

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use pulp::Arch;
 
 use crate::interruption::checkpoint;
 use crate::modulus::{DOT_TERMS, Modulus};
@@ -42,18 +43,18 @@ impl Limb {
     /// A tile is finished in the first cache and written out once.
     pub fn by_tiles<const N: usize>(
         degree: usize,
-        sources: Option<&[u32]>,
+        sources: Option<(Arch, &[u32])>,
         mut fill: impl FnMut(usize, [&mut [f64]; N]),
     ) -> [Self; N] {
         let length = TILE.min(degree);
         let mut results = [(); N].map(|()| Builder::new(degree));
         for start in (0..degree).step_by(length) {
             let mut tiles = [Tile::zeroed(); N];
-            let origin = sources.map_or(start, |sources| Tile::origin(sources, start));
+            let origin = sources.map_or(start, |(_, sources)| Tile::origin(sources, start));
             fill(origin, tiles.each_mut().map(|tile| &mut tile.0[..length]));
             for (result, tile) in results.iter_mut().zip(&tiles) {
                 match sources {
-                    Some(sources) => result.0.extend(tile.gathered(&sources[start..start + length])),
+                    Some((arch, order)) => tile.permute(arch, &order[start..][..length], |_, line| result.0.push(line)),
                     None => result.push(&tile.0[..length]),
                 }
             }
@@ -73,13 +74,29 @@ impl Tile {
     }
 
     /// Fills this tile from the one at the origin of `order`, which is a tile's part of a rotation's sources.
-    pub fn gather(&mut self, origin: &Self, order: &[u32]) {
+    pub fn gather(&mut self, arch: Arch, origin: &Self, order: &[u32]) {
         let lines = bytemuck::cast_slice_mut::<_, CacheLine>(&mut self.0);
-        lines.iter_mut().zip(origin.gathered(order)).for_each(|(line, values)| *line = values);
+        origin.permute(arch, order, |number, line| lines[number] = line);
     }
 
-    fn gathered(&self, order: &[u32]) -> impl Iterator<Item = CacheLine> {
-        order.as_chunks::<8>().0.iter().map(|line| CacheLine(line.map(|i| self.0[i as usize % TILE])))
+    /// Gives `put` each line of the result with its number.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    fn permute(&self, arch: Arch, order: &[u32], mut put: impl FnMut(usize, CacheLine)) {
+        let orders = order.as_chunks::<8>().0.iter().enumerate();
+        // A line is an aligned run too, so one instruction permutes it.
+        #[cfg(target_arch = "x86_64")]
+        if let Arch::V4(simd) = arch {
+            let lines = bytemuck::cast_slice::<_, CacheLine>(&self.0);
+            return vectorized!(arch, {
+                for (number, &order) in orders {
+                    let places = simd.avx512f._mm512_cvtepu32_epi64(pulp::cast(order));
+                    let line = pulp::cast(lines[order[0] as usize % TILE / 8]);
+                    put(number, pulp::cast(simd.avx512f._mm512_permutexvar_pd(places, line)));
+                }
+            });
+        }
+        orders.for_each(|(number, order)| put(number, CacheLine(order.map(|i| self.0[i as usize % TILE]))));
     }
 }
 

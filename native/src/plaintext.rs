@@ -7,6 +7,7 @@ use crate::encoding::Coefficients;
 use crate::limb::{self, Tile};
 use crate::modulus::{DOT_TERMS, Modulus};
 use crate::ring::{Poly, Ring};
+use crate::vectorized;
 
 /// Slots with a short period are a polynomial of a subring, whose transform repeats each value over a run. Only one
 /// value of each run is kept.
@@ -51,8 +52,7 @@ impl Products {
             self.expanded.resize_with(self.expanded.len().max(short.len()), Tile::zeroed);
             for (tile, values) in self.expanded.iter_mut().zip(short) {
                 let run = self.degree / values.len();
-                let parts = tile.0[..first.len()].chunks_mut(run);
-                parts.zip(&values[start / run..]).for_each(|(part, &value)| part.fill(value));
+                vectorized!(self.q.arch, { repeat(&mut tile.0[..first.len()], &values[start / run..], run) });
             }
             let mut expanded = self.expanded.iter().map(|tile| &tile.0[..]);
             let batch = Vec::from_iter(batch.iter().map(|&(values, pair)| {
@@ -61,5 +61,19 @@ impl Products {
             }));
             limb::add_pair_products(self.q, [first, second], 0, &batch);
         }
+    }
+}
+
+/// Fills a run of the target with each value. A run is a power of two, and from eight on takes whole vectors.
+#[inline(always)]
+fn repeat(target: &mut [f64], values: &[f64], run: usize) {
+    if run < 8 {
+        return target.chunks_mut(run).zip(values).for_each(|(part, &value)| part.fill(value));
+    }
+    let shift = (run / 8).ilog2();
+    for (number, line) in target.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+        *line = [values[number >> shift]; 8];
+        // Keeps the compiler from vectorizing across lines, which takes gathers and scatters.
+        std::hint::black_box(());
     }
 }

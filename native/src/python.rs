@@ -17,7 +17,7 @@ use rayon::prelude::*;
 
 use crate::encoding::{Coefficients, Encoder};
 use crate::interruption::interruptible;
-use crate::{bytes, chebyshev, combine, encryption, evaluate, keyswitch, plaintext, ring, threads};
+use crate::{bytes, chebyshev, combine, encryption, evaluate, keyswitch, plaintext, ring, threads, transform};
 
 // Limbs are freed and allocated at a great rate; the system allocator would fault them in anew.
 #[global_allocator]
@@ -54,6 +54,8 @@ impl SwitchKey {
     }
 }
 
+type Keys = Vec<Py<SwitchKey>>;
+type Group = Vec<(usize, Py<Plaintext>)>;
 type Handle = Py<Ciphertext>;
 
 fn get(x: &Handle) -> &encryption::Ciphertext {
@@ -108,7 +110,8 @@ impl Ring {
         items: &[T],
         work: impl Fn(&T) -> PyResult<U> + Sync + Send,
     ) -> PyResult<Vec<U>> {
-        run(py, &self.threads, || items.par_iter().map(work).collect())?
+        // Waking a thread takes as long as adding two small ciphertexts.
+        if items.is_empty() { Ok(Vec::new()) } else { run(py, &self.threads, || items.par_iter().map(work).collect())? }
     }
 
     fn map_encoded<U: Send>(
@@ -343,6 +346,33 @@ impl Ring {
             require(terms.iter().all(|(_, key)| key.limbs >= limbs), "a rotation key was made for a lower level")?;
             Ok(Ciphertext(evaluate::rotate_sum(&self.ring, &terms)))
         })
+    }
+
+    fn transform(
+        &self,
+        py: Python,
+        x: Handle,
+        babies: Keys,
+        unmoved: Group,
+        arms: Vec<(Py<SwitchKey>, Vec<Group>)>,
+        folds: Vec<Keys>,
+    ) -> PyResult<Ciphertext> {
+        fn keys(keys: &Keys) -> Vec<&keyswitch::SwitchKey> {
+            keys.iter().map(|key| &key.get().0).collect()
+        }
+        fn group(group: &Group) -> transform::Group<'_> {
+            group.iter().map(|(baby, diagonal)| (*baby, &diagonal.get().0)).collect()
+        }
+        let (x, babies, unmoved, folds) =
+            (get(&x), keys(&babies), group(&unmoved), Vec::from_iter(folds.iter().map(keys)));
+        let arms = Vec::from_iter(arms.iter().map(|(key, own)| (&key.get().0, Vec::from_iter(own.iter().map(group)))));
+        let mut keys = babies.iter().chain(arms.iter().map(|(key, _)| key)).chain(folds.iter().flatten());
+        let mut terms = arms.iter().flat_map(|(_, groups)| groups).flatten().chain(&unmoved);
+        let extended = self.ring.extended(x.limbs()).len();
+        require(x.limbs() > 1, "no prime is left to rescale by")?;
+        require(keys.all(|key| key.limbs >= x.limbs()), "a rotation key was made for a lower level")?;
+        require(terms.all(|(baby, x)| *baby <= babies.len() && x.0.len() == extended), "a diagonal does not fit")?;
+        run(py, &self.threads, || Ciphertext(transform::transform(&self.ring, x, &babies, &unmoved, &arms, &folds)))
     }
 
     fn write_ciphertexts(&self, py: Python, xs: Vec<Handle>) -> PyResult<Vec<Vec<u8>>> {

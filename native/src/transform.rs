@@ -2,7 +2,6 @@
 //! all sums stay over the special primes until one last division, which rescales too.
 
 use bytemuck::Zeroable;
-use rayon::prelude::*;
 
 use crate::basis;
 use crate::encryption::Ciphertext;
@@ -19,7 +18,15 @@ pub type Group<'a> = Vec<(usize, &'a Plaintext)>;
 /// Groups that are rotated once, twice and so on by one key. Horner's rule needs no key for the multiples.
 pub type Arm<'a> = (&'a SwitchKey, Vec<Group<'a>>);
 
-pub fn transform(ring: &Ring, x: &Ciphertext, babies: &[&SwitchKey], unmoved: &Group, arms: &[Arm]) -> Ciphertext {
+/// Each of the `folds` then adds to the sum its rotations by those keys.
+pub fn transform(
+    ring: &Ring,
+    x: &Ciphertext,
+    babies: &[&SwitchKey],
+    unmoved: &Group,
+    arms: &[Arm],
+    folds: &[Vec<&SwitchKey>],
+) -> Ciphertext {
     let basis = ring.extended(x.limbs());
     let groups: Vec<_> = arms.iter().flat_map(|(_, groups)| groups).chain([unmoved]).collect();
     let by_prime = Decomposition::new(ring, &x.parts[1], &[&x.parts[0]])
@@ -28,11 +35,13 @@ pub fn transform(ring: &Ring, x: &Ciphertext, babies: &[&SwitchKey], unmoved: &G
     let turned: Vec<_> =
         arms.iter().map(|(key, groups)| (key, Vec::from_iter(sums.by_ref().take(groups.len())))).collect();
     let total = turned.into_iter().fold(sums.next().expect("the unmoved group is last"), |total, (key, sums)| {
-        let horner = |outer, sum| add_over(ring, &basis, giant_step(ring, &basis, outer, key), &sum);
+        let horner = |outer, sum| add_over(ring, &basis, rotated(ring, &basis, outer, &[key]), &sum);
         let arm = sums.into_iter().rev().reduce(horner).expect("an arm has a group");
-        add_over(ring, &basis, giant_step(ring, &basis, arm, key), &total)
+        add_over(ring, &basis, rotated(ring, &basis, arm, &[key]), &total)
     });
-    total.divide(ring, &basis, x.limbs() - 1)
+    let fold =
+        |total: Ciphertext, keys: &Vec<_>| add_over(ring, &basis, rotated(ring, &basis, total.clone(), keys), &total);
+    folds.iter().fold(total, fold).divide(ring, &basis, x.limbs() - 1)
 }
 
 /// From the groups' sums for each prime, to a ciphertext for each group.
@@ -62,7 +71,7 @@ fn group_sums(
         for (baby, key) in babies[1..].iter_mut().zip(keys) {
             let ((_, sources), mut tiles) = (key.rotation.as_ref().expect("a rotation key"), [Tile::zeroed(); 2]);
             extended.switch_tile(key, Tile::origin(sources, start), tiles.each_mut().map(|tile| &mut tile.0[..length]));
-            baby.iter_mut().zip(&tiles).for_each(|(baby, tile)| baby.gather(tile, &sources[start..start + length]));
+            baby.iter_mut().zip(&tiles).for_each(|(baby, tile)| baby.gather(q.arch, tile, &sources[start..][..length]));
         }
         for (result, group) in results.iter_mut().zip(groups) {
             let terms = group.iter().map(|&(baby, x)| (&x.0[position][..], babies[baby].each_ref().map(|x| &x.0[..])));
@@ -74,14 +83,9 @@ fn group_sums(
     results.into_iter().map(|pair| pair.map(Builder::finish)).collect()
 }
 
-/// Only the part that is switched has to leave the special primes.
-fn giant_step(ring: &Ring, basis: &[usize], x: Ciphertext, key: &SwitchKey) -> Ciphertext {
+/// The sum of its rotations by these keys. Only the part that is switched has to leave the special primes.
+fn rotated(ring: &Ring, basis: &[usize], x: Ciphertext, keys: &[&SwitchKey]) -> Ciphertext {
     let [b, a] = x.parts;
     let a = basis::divide(ring, a, basis, basis.partition_point(|&index| index < ring.chain_length));
-    let mut result = Decomposition::new(ring, &a, &[]).switch(key);
-    let (_, sources) = key.rotation.as_ref().expect("a rotation key");
-    result.parts[0].par_iter_mut().zip(b).zip(basis).for_each(|((sum, limb), &index)| {
-        limb::add(ring.primes[index].q, sum, &limb.permuted(sources));
-    });
-    result
+    Decomposition::onto_extended(ring, &a, &[&b]).switch_and_sum(keys)
 }

@@ -15,6 +15,7 @@ from hemm_torch.backends.cuda.encoding import Encoder
 from hemm_torch.backends.cuda.keys import Key
 from hemm_torch.backends.cuda.keyswitch import KeySwitching, Term
 from hemm_torch.backends.cuda.ntt import Ntt
+from hemm_torch.backends.cuda.transform import Transform
 from hemm_torch.backends.cuda.values import Ciphertext, Plaintext, by_limbs, ciphertexts, common_limbs, require
 from hemm_torch.core import Floats, Parameters
 
@@ -27,6 +28,7 @@ class DeviceRing:
         self.device, self.parameters, self.degree = device, parameters, parameters.ring_degree
         self.ntt = Ntt(device, self.degree, parameters.chain + parameters.special)
         self.switching, self._encoder = KeySwitching(self.ntt, parameters), Encoder(self.ntt)
+        self.transform = Transform(self.ntt, self.switching)
 
     def encode(self, slots: Floats, scale: float, limbs: int) -> list[Plaintext]:
         require(slots.shape[1] == self.parameters.slots, "a row must fill the slots")

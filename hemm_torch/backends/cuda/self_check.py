@@ -13,7 +13,7 @@ from hemm_torch.backends.cuda.arrays import DeviceArray
 from hemm_torch.backends.cuda.backend import CudaBackend
 from hemm_torch.backends.cuda.device import Device
 from hemm_torch.backends.native import NativeArithmetic, NativeBackend, NativeKeys
-from hemm_torch.backends.protocol import Ciphertext, KeyRequest
+from hemm_torch.backends.protocol import Ciphertext, KeyRequest, Periods
 from hemm_torch.core import BootstrapParameters, HemmError, Matrix, find_primes
 
 # The least ring whose transforms take both of their kernels.
@@ -85,9 +85,9 @@ def _operations(backend: NativeArithmetic, keys: NativeKeys, xs: list[Any]) -> I
     parts = np.rint(random.normal(size=(1, _DEGREE)) * 2.0**60)
 
     def transformed() -> list[Ciphertext]:
-        first, second = backend.encode_diagonals(periods, _SCALE, 3)
+        first, second = backend.encode_periods(Periods(periods), _SCALE, 3, extended=True)
         group = [(0, first), (1, second)]
-        return [backend.transform(keys, x, _STEPS[:1], group, [(_STEPS[1], [group, group[1:]])])]
+        return [backend.transform(keys, x, _STEPS[:1], group, [(_STEPS[1], [group, group[1:]])], [_STEPS])]
 
     def packed() -> list[Ciphertext]:
         coefficients = backend.coefficients(backend.switch_ring(keys, lowest[0], 2))

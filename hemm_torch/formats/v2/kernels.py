@@ -58,6 +58,8 @@ def _check_transform(transform: LinearTransform) -> None:
     if transform.paired:
         pairs = transform.can_pair and np.array_equal(Diagonals(source, target).lower_halves(diagonals), diagonals)
         require(pairs and not transform.encrypted, "its diagonals cannot be paired")
+    if transform.double_hoisted:
+        require(transform.can_hoist_twice and transform.stride >= diagonals[1], "it cannot be double-hoisted")
     require(np.array_equal(np.unique(tiles), range(target.tiles)), "a ciphertext of its result has no diagonal")
 
 
@@ -72,6 +74,7 @@ TRANSFORM = record(
     encrypted=BOOL.or_else(False),
     subring=BOOL.or_else(False),
     paired=BOOL.or_else(False),
+    double_hoisted=BOOL.or_else(False),
 ).checked(_check_transform)
 
 

@@ -41,7 +41,7 @@ class Stage:
 
     def steps(self, slots: int) -> BabyGiantSteps:
         tiles = np.zeros(len(self.multiples), np.int64)
-        return BabyGiantSteps(tiles, np.array(self.multiples), tiles, self.babies, self.stride, slots)
+        return BabyGiantSteps(tiles, np.array(self.multiples), tiles, self.babies, self.stride, slots, is_complex=True)
 
     def diagonals(self, *, inverse: bool) -> Complexes:
         """Returns one period of each diagonal, rotated back by its giant step."""

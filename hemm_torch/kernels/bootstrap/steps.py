@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator, is_whole
-from hemm_torch.backends.protocol import Backend, BootstrappingBackend, Ciphertext, Plaintext
+from hemm_torch.backends.protocol import Backend, BootstrappingBackend, Ciphertext, Periods, Plaintext
 from hemm_torch.core import Counts, Floats, Interval, Parameters, Work
 from hemm_torch.ir.cipher import Context, Encoding
 from hemm_torch.kernels.baby_giant import BabyGiantSteps
@@ -59,7 +59,10 @@ class FourierTransform:
         for level, stage in zip(count(self.level, -1), self.stages, strict=False):
             scale, periods = self.gain * parameters.scales[level], stage.diagonals(inverse=self.inverse)
             encoded.append(
-                (stage.steps(parameters.slots), backend.encode_diagonals(periods, scale, parameters.limbs(level)))
+                (
+                    stage.steps(parameters.slots),
+                    backend.encode_periods(Periods(periods), scale, parameters.limbs(level), extended=True),
+                )
             )
         return encoded
 

@@ -3,10 +3,8 @@
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::{Ciphertext, Handle, Plaintext, Ring, SecretKey, SwitchKey, get, require, require_finite, run};
-use crate::{basis, evaluate, module, raising, transform};
-
-type Group = Vec<(usize, Py<Plaintext>)>;
+use super::{Ciphertext, Ring, SecretKey, SwitchKey, require, require_finite, run};
+use crate::{basis, evaluate, module, raising};
 
 #[pyclass(frozen)]
 pub struct Bootstrapping {
@@ -82,29 +80,4 @@ impl Bootstrapping {
         let terms = Vec::from_iter(rest.chunks_exact(degree).zip(keys.iter().map(|key| &key.get().0)));
         run(py, &entry.threads, || Ciphertext(module::pack(&entry.ring, b, &terms)))
     }
-
-    fn transform(
-        &self,
-        py: Python,
-        x: Handle,
-        babies: Vec<Py<SwitchKey>>,
-        unmoved: Group,
-        arms: Vec<(Py<SwitchKey>, Vec<Group>)>,
-    ) -> PyResult<Ciphertext> {
-        let (ring, x) = (self.ring.get(), get(&x));
-        let (babies, unmoved) = (Vec::from_iter(babies.iter().map(|key| &key.get().0)), borrowed(&unmoved));
-        let arms: Vec<transform::Arm> =
-            arms.iter().map(|(key, groups)| (&key.get().0, groups.iter().map(borrowed).collect())).collect();
-        let mut keys = babies.iter().chain(arms.iter().map(|(key, _)| key));
-        let mut terms = arms.iter().flat_map(|(_, groups)| groups).flatten().chain(&unmoved);
-        let extended = ring.ring.extended(x.limbs()).len();
-        require(x.limbs() > 1, "no prime is left to rescale by")?;
-        require(keys.all(|key| key.limbs >= x.limbs()), "a rotation key was made for a lower level")?;
-        require(terms.all(|(baby, x)| *baby <= babies.len() && x.0.len() == extended), "a diagonal does not fit")?;
-        run(py, &ring.threads, || Ciphertext(transform::transform(&ring.ring, x, &babies, &unmoved, &arms)))
-    }
-}
-
-fn borrowed(group: &Group) -> transform::Group<'_> {
-    group.iter().map(|(baby, diagonal)| (*baby, &diagonal.get().0)).collect()
 }

@@ -75,10 +75,12 @@ fn tiles_are_permuted_as_a_whole_limb_is() {
         let values = Limb::from_slice(&Draws::new().uniform(1e9, degree));
         for step in [1, 5, degree / 4, degree / 2 - 1, degree / 2, degree - 3] {
             let sources = super::ring(degree, &[40, 40], pulp::Arch::Scalar).rotation_sources(step);
-            let [tiled] = Limb::by_tiles(degree, Some(&sources), |start, [tile]| {
-                tile.copy_from_slice(&values[start..start + tile.len()]);
-            });
-            assert!(tiled[..] == values.permuted(&sources)[..]);
+            for arch in [pulp::Arch::Scalar, pulp::Arch::new()] {
+                let [tiled] = Limb::by_tiles(degree, Some((arch, &sources)), |start, [tile]| {
+                    tile.copy_from_slice(&values[start..start + tile.len()]);
+                });
+                assert!(tiled[..] == values.permuted(&sources)[..]);
+            }
         }
     }
 }

@@ -205,15 +205,16 @@ def test_double_hoisted_transforms(device, parameters, seed):
     babies = case.steps(case.number(0, 8), limbs)
     unmoved = case.sums(1 + len(babies), 4)[0] * case.number(0, 1)
     arms = [(step, case.sums(1 + len(babies), 4)) for step in case.steps(case.number(0, 2), limbs)]
+    folds = [case.steps(case.number(1, 3), limbs) for _ in range(case.number(0, 2))]
 
     def run(backend, keys, xs):
-        diagonals = backend.encode_diagonals(periods, SCALE, limbs)
+        diagonals = backend.encode_periods(Periods(periods), SCALE, limbs, extended=True)
 
         def group(terms):
             return [(baby, diagonals[number]) for baby, number in terms]
 
         own = [(step, list(map(group, groups))) for step, groups in arms]
-        return [backend.transform(keys, xs[0], babies, group(unmoved), own)]
+        return [backend.transform(keys, xs[0], babies, group(unmoved), own, folds)]
 
     case.assert_same(run, case.ciphertexts(1, limbs))
 

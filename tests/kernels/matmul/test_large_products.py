@@ -30,7 +30,7 @@ def test_structured_a_mlwe_at_128_bits():
 
 @pytest.mark.parametrize(
     ("n", "m", "p", "expected"),
-    [(1024, 1024, 32, "blas-mlwe"), (2048, 256, 256, "blas"), (8192, 256, 256, "blas-shared-a")],
+    [(1024, 1024, 32, "packed-rows"), (2048, 256, 256, "blas"), (8192, 256, 256, "blas-shared-a")],
 )
 def test_the_choice_for_a_layer(n, m, p, expected):
     assert hemm.convert(nn.Linear(m, p), torch.randn(n, m)).plan.steps[0].algorithm == expected

@@ -52,7 +52,7 @@ class Diagonal(LayerKernel):
 
     @property
     def as_published(self) -> bool:
-        return not self.transform.paired
+        return not (self.transform.paired or self.transform.double_hoisted)
 
     @property
     def variant(self) -> str:
