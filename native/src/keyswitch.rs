@@ -182,7 +182,7 @@ impl<'a> Decomposition<'a> {
                 sums.iter_mut().zip(&terms).for_each(|(sum, term)| limb::add(extended.q, sum, term));
                 sums
             };
-            keys.iter().map(|key| extended.switch(key)).reduce(add).expect("there is a key")
+            keys.par_iter().map(|key| extended.switch(key)).reduce_with(add).expect("there is a key")
         }))
     }
 
@@ -212,18 +212,22 @@ impl<'a> Decomposition<'a> {
             let mut converted: Vec<_> = converted.collect();
             let extend = |position: usize| {
                 let index = basis[position];
-                let (q, mut digits) = (ring.primes[index].q, Vec::new());
-                for (range, others) in &mut converted {
-                    let own = range.contains(&index);
-                    let mut digit =
-                        if own { self.poly[index].clone() } else { others.next().expect("it was converted") };
-                    if !own {
+                let q = ring.primes[index].q;
+                let converted = converted
+                    .iter_mut()
+                    .map(|(range, others)| (!range.contains(&index)).then(|| others.next().expect("it was converted")));
+                let transformed = |converted: Option<Limb>| {
+                    let is_own = converted.is_none();
+                    let mut digit = converted.unwrap_or_else(|| self.poly[index].clone());
+                    if !is_own {
                         ring.primes[index].ntt.forward(&mut digit);
                     } else if ring.special_for(limbs) != ring.special() {
                         limb::scale(q, &mut digit, correction(ring, limbs, q));
                     }
-                    digits.push(digit);
-                }
+                    digit
+                };
+                // A thread that has run out of primes helps with these.
+                let digits = Vec::from_iter(converted).into_par_iter().map(transformed).collect();
                 let kept = self.kept.iter().filter_map(|poly| poly.get(position)).collect();
                 let special = if self.is_extended { 1.0 } else { ring.product(ring.special_for(limbs), q) };
                 Extended { ring, q, index, special, digits, kept }

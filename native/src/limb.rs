@@ -113,6 +113,10 @@ impl Builder {
         self.0.extend_from_slice(bytemuck::cast_slice(values));
     }
 
+    pub fn append(&mut self, later: &Self) {
+        self.0.extend_from_slice(&later.0);
+    }
+
     pub fn finish(self) -> Limb {
         Limb(Arc::new(self.0))
     }

@@ -1,7 +1,10 @@
 //! A complex matrix times the slots, by diagonals with double hoisting: the baby steps share a decomposition, and
 //! all sums stay over the special primes until one last division, which rescales too.
 
+use std::ops::Range;
+
 use bytemuck::Zeroable;
+use rayon::prelude::*;
 
 use crate::basis;
 use crate::encryption::Ciphertext;
@@ -10,6 +13,9 @@ use crate::keyswitch::{Decomposition, Extended, SwitchKey};
 use crate::limb::{self, Builder, Limb, TILE, Tile};
 use crate::plaintext::{Plaintext, Products};
 use crate::ring::Ring;
+
+/// With fewer primes than this for each thread, the threads share the work on each prime.
+const ENOUGH_PRIMES: usize = 4;
 
 /// The diagonals of one giant step over the extended primes, each with the number of its baby step. Number 0 does not
 /// rotate.
@@ -29,8 +35,16 @@ pub fn transform(
 ) -> Ciphertext {
     let basis = ring.extended(x.limbs());
     let groups: Vec<_> = arms.iter().flat_map(|(_, groups)| groups).chain([unmoved]).collect();
-    let by_prime = Decomposition::new(ring, &x.parts[1], &[&x.parts[0]])
-        .map_primes(|extended| group_sums(ring, x, &extended, babies, &groups).into_iter());
+    let (tiles, threads) = (ring.degree.div_ceil(TILE), rayon::current_num_threads());
+    let pieces = if basis.len() < ENOUGH_PRIMES * threads { threads.min(tiles) } else { 1 };
+    let by_prime = Decomposition::new(ring, &x.parts[1], &[&x.parts[0]]).map_primes(|extended| {
+        let piece = |i| group_sums(ring, x, &extended, babies, &groups, i * tiles / pieces..(i + 1) * tiles / pieces);
+        let joined = (0..pieces).into_par_iter().map(piece).reduce_with(|mut first, later| {
+            first.iter_mut().flatten().zip(later.iter().flatten()).for_each(|(first, later)| first.append(later));
+            first
+        });
+        joined.expect("there is a piece").into_iter().map(|pair| pair.map(Builder::finish))
+    });
     let mut sums = transposed(by_prime);
     let turned: Vec<_> =
         arms.iter().map(|(key, groups)| (key, Vec::from_iter(sums.by_ref().take(groups.len())))).collect();
@@ -51,20 +65,21 @@ fn transposed(mut by_prime: Vec<impl Iterator<Item = [Limb; 2]>>) -> impl Iterat
     })
 }
 
-/// Each group's sum modulo one prime. The baby steps exist only a tile at a time, and never leave the cache.
+/// These tiles of each group's sum modulo one prime. The baby steps exist only a tile at a time, and never leave the cache.
 fn group_sums(
     ring: &Ring,
     x: &Ciphertext,
     extended: &Extended,
     keys: &[&SwitchKey],
     groups: &[&Group],
-) -> Vec<[Limb; 2]> {
+    tiles: Range<usize>,
+) -> Vec<[Builder; 2]> {
     let Extended { q, index, special, .. } = *extended;
     let position = index.checked_sub(ring.chain_length).map_or(index, |number| x.limbs() + number);
     let (length, mut products) = (TILE.min(ring.degree), Products::new(q, ring.degree));
     let mut babies = vec![[Tile::zeroed(); 2]; 1 + keys.len()];
     let mut results = Vec::from_iter(groups.iter().map(|_| [(); 2].map(|()| Builder::new(ring.degree))));
-    for start in (0..ring.degree).step_by(length) {
+    for start in tiles.map(|tile| tile * length) {
         for (tile, part) in babies[0].iter_mut().zip(&x.parts).filter(|_| index < x.limbs()) {
             limb::update(q, &mut tile.0[..length], [&part[index][start..]], move |_, [x]| q.mul_reduced(x, special));
         }
@@ -80,7 +95,7 @@ fn group_sums(
             result.iter_mut().zip(&sums).for_each(|(result, sum)| result.push(&sum.0[..length]));
         }
     }
-    results.into_iter().map(|pair| pair.map(Builder::finish)).collect()
+    results
 }
 
 /// The sum of its rotations by these keys. Only the part that is switched has to leave the special primes.
