@@ -124,6 +124,19 @@ def test_tied_weights_and_a_module_in_the_current_folder(shell):
     assert str(Path.cwd()) not in sys.path
 
 
+@pytest.mark.parametrize("lookup", ["server", "client"])
+def test_token_ids_are_looked_up_on_either_side(shell, lookup):
+    Path("words.py").write_text(
+        "from torch import nn\ndef build():\n    return nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))\n"
+    )
+    save_model(net := nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2)), "weights.safetensors")
+    ids = save("ids.npy", torch.arange(9).reshape(3, 3))
+    shell.prepare("'words.py:build()'", f"--example ids.npy --weights weights.safetensors --lookup {lookup}")
+    assert_matches(read(shell.infer("ids.npy")), net(ids))
+    features = [x.arrangement.features for x in hemm.load("spec.hemm").inputs.values()]
+    assert [count % 9 == 0 for count in features] == [lookup == "server"]
+
+
 def test_doubles_of_any_byte_order_and_printed_values(shell, networks):
     x = read("x.npy")
     np.save("x.npy", np.asfortranarray(x.numpy().astype(">f8")))
