@@ -73,10 +73,10 @@ SMALL = [
     Entry("A precise bootstrap, 65,536 values", Bootstrap(grade=2, ciphertexts=2), 170, _LATTIGO, BOTH, ONE, False),
     _large("Encrypted × plain, 4096³", Product(_LARGE, right=WEIGHTS, precision=13, calls=3), 40),
     _large("Encrypted × encrypted, 4096³", Product(_LARGE, precision=9, calls=3), 90),
-    Entry("SmolLM2-135M as a hybrid, one token", HybridToken(), 60, threads=TWO),
+    Entry("SmolLM2-135M as a hybrid, one token", HybridToken(), 100, threads=TWO),
 ]
 NETWORKS = [
-    Entry("ResNet-20, one image", Cnn("resnet20"), 70, threads=TWO),
+    Entry("ResNet-20, one image", Cnn("resnet20"), 110, threads=TWO),
     Entry("DistilBERT, 32 tokens", Encoder("distilbert"), 200, threads=TWO),
     Entry("BERT-base, 128 tokens", Encoder("ner"), 1150, threads=TWO),
 ]

@@ -48,7 +48,7 @@ def ratios(entry: Entry, other: Run, results: Results) -> list[float]:
 
 
 def comparison(ratio: float) -> str:
-    return f"{ratio:.3g}× ours" if ratio >= 1 else f"1/{1 / ratio:.3g} of ours"
+    return f"{ratio:.3g}× ours" if ratio >= 1 else f"ours is {1 / ratio:.3g}×"
 
 
 def _own(entry: Entry, results: Results) -> Row:
