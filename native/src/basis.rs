@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
 use rayon::prelude::*;
 
-use crate::limb::{self, Builder, Limb, Tile};
-use crate::modulus::Modulus;
+use crate::dot::Dot;
+use crate::interruption::checkpoint;
+use crate::lanes::{self, Isa, Real};
+use crate::limb::{self, Builder, Limb};
+use crate::modulus::{Modulus, rounded_product};
 use crate::ring::{Poly, Prime, Ring};
+use crate::vectorized;
 
-/// A dozen primes' runs of this many residues fit the first cache.
-const RUN: usize = 256;
 const MOST_IN_A_GROUP: usize = 6;
 
 /// The centred representative of a polynomial modulo a product D of primes d, as
@@ -63,31 +64,48 @@ impl<'a> Lifted<'a> {
         if self.terms.len() == 1 || targets.is_empty() {
             return vec![self.terms[0].clone(); targets.len()].into_iter();
         }
-        let (ring, length) = (self.ring, RUN.min(self.ring.degree));
-        let moduli = |indices: &[usize]| Vec::from_iter(indices.iter().map(|&index| ring.primes[index].q));
-        let (sources, targets) = (moduli(&self.indices), moduli(targets));
-        let weights = |&q: &Modulus| {
+        checkpoint();
+        let (ring, count) = (self.ring, self.terms.len());
+        let sources = Vec::from_iter(self.indices.iter().map(|&index| ring.primes[index].q));
+        let widest = *sources.iter().max_by_key(|q| q.prime).expect("there are terms");
+        let terms = Vec::from_iter(self.terms.iter().zip(&sources).map(|(x, q)| (&x[..], (q.prime as f64).recip())));
+        let target = |&index: &usize| {
+            let q = ring.primes[index].q;
             let cofactors = self.indices.iter().map(|&index| ring.product(others(&self.indices, index), q));
-            Vec::from_iter(cofactors.chain([-ring.product(self.indices.iter().copied(), q)]))
+            let weights = Vec::from_iter(cofactors.chain([-ring.product(self.indices.iter().copied(), q)]));
+            (q, q.dot_terms(widest), weights, Builder::new(ring.degree))
         };
-        let mut results = Vec::from_iter(targets.iter().map(|q| (*q, weights(q), Builder::new(ring.degree))));
-        let mut tiles = [Tile::zeroed(); 2];
-        let [overflow, sum] = tiles.each_mut().map(|tile| &mut tile.0[..length]);
-        for start in (0..ring.degree).step_by(length) {
-            let runs = self.terms.iter().map(|term| &term[start..]);
-            overflow.fill(0.0);
-            for (run, &q) in runs.clone().zip(&sources) {
-                let reciprocal = (q.prime as f64).recip();
-                limb::update(q, overflow, [run], move |sum, [x]| x.mul_add(reciprocal, sum));
+        let mut targets = Vec::from_iter(targets.iter().map(target));
+        vectorized!(lanes::within(widest.arch, ring.degree / 2), |isa| {
+            // All limbs would take the same places in the first cache, so the lanes in use are copied out of them.
+            let (zeros, width) = ([isa.splat(0.0); 2], isa.width());
+            let mut parts = vec![zeros; count + 1];
+            for start in (0..ring.degree).step_by(2 * width) {
+                let [mut x, mut y] = zeros;
+                for (part, &(term, reciprocal)) in parts.iter_mut().zip(&terms) {
+                    *part = [isa.stream(term, start), isa.stream(term, start + width)];
+                    (x, y) = (
+                        x.plus_product(part[0], isa.splat(reciprocal)),
+                        y.plus_product(part[1], isa.splat(reciprocal)),
+                    );
+                }
+                parts[count] = [rounded_product(x, 1.0), rounded_product(y, 1.0)];
+                for &mut (q, most, ref weights, ref mut result) in &mut targets {
+                    let [mut x, mut y] = zeros;
+                    for (weights, parts) in weights.chunks(most).zip(parts.chunks(most)) {
+                        let (mut first, mut second) = (Dot::new(q, x), Dot::new(q, y));
+                        for (&weight, part) in weights.iter().zip(parts) {
+                            first.add(part[0], isa.splat(weight));
+                            second.add(part[1], isa.splat(weight));
+                        }
+                        (x, y) = (first.reduced(q), second.reduced(q));
+                    }
+                    result.push(x);
+                    result.push(y);
+                }
             }
-            limb::update(sources[0], overflow, [], |sum, []| sum.round_ties_even());
-            for (q, weights, result) in &mut results {
-                sum.fill(0.0);
-                limb::add_multiples(*q, sum, weights.iter().copied().zip(runs.clone().chain([&*overflow])));
-                result.push(sum);
-            }
-        }
-        Vec::from_iter(results.into_iter().map(|(.., result)| result.finish())).into_iter()
+        });
+        Vec::from_iter(targets.into_iter().map(|(.., result)| result.finish())).into_iter()
     }
 }
 
@@ -109,7 +127,7 @@ pub fn divide(ring: &Ring, mut poly: Poly, basis: &[usize], kept: usize) -> Poly
     let quotient = |(index, mut result): (usize, Limb)| {
         let prime = &ring.primes[index];
         let (q, inverse) = (prime.q, prime.q.invert(ring.product(divisors.iter().copied(), prime.q)));
-        prime.ntt.forward_unreduced(&mut result);
+        prime.ntt.forward(&mut result);
         limb::update(q, &mut result, [&poly[index]], move |rest, [x]| q.mul_reduced(x - rest, inverse));
         result
     };

@@ -3,14 +3,14 @@
 use rayon::prelude::*;
 
 use crate::encryption::Ciphertext;
-use crate::limb::{self, Limb};
+use crate::limb::Limb;
 use crate::modular_gemm::SplitMatrix;
 use crate::modulus::Modulus;
+use crate::products;
 use crate::ring::Ring;
 
-/// Residues of each ciphertext that one task handles.
-const DENSE_WIDTH: usize = 128;
-const SPARSE_WIDTH: usize = 512;
+/// Residues of each ciphertext that one GEMM handles.
+const WIDTH: usize = 128;
 
 /// Compressed rows: row `i` holds entries `starts[i]..starts[i + 1]`. Weights are integers.
 pub struct Weights<'a> {
@@ -35,27 +35,23 @@ impl Weights<'_> {
 }
 
 pub fn combine(ring: &Ring, weights: &Weights, inputs: &[&Ciphertext]) -> Vec<Ciphertext> {
+    if weights.suits_gemm(inputs.len()) {
+        return by_gemms(ring, weights, inputs);
+    }
+    let terms = |row| match weights.entries(row) {
+        entries if entries.is_empty() => vec![(inputs[0], 0.0)],
+        entries => Vec::from_iter(entries.map(|i| (inputs[weights.columns[i]], weights.values[i]))),
+    };
+    products::with_integers(ring, &Vec::from_iter((0..weights.rows()).map(terms)))
+}
+
+fn by_gemms(ring: &Ring, weights: &Weights, inputs: &[&Ciphertext]) -> Vec<Ciphertext> {
     let combine_prime = |index: usize| {
-        let q = ring.primes[index].q;
-        let reduced: Vec<_> = weights.values.iter().map(|&weight| q.reduce_wide(weight)).collect();
-        let dense = weights.suits_gemm(inputs.len()).then(|| densify(q, weights, &reduced, inputs.len()));
+        let matrix = densify(ring.primes[index].q, weights, inputs.len());
         [0, 1].map(|part| {
             let inputs: Vec<_> = inputs.iter().map(|x| x.limb(index)[part]).collect();
             let mut outputs: Vec<_> = (0..weights.rows()).into_par_iter().map(|_| Limb::zeros(ring.degree)).collect();
-            match &dense {
-                Some(matrix) => {
-                    by_tiles(&inputs, &mut outputs, DENSE_WIDTH, |x, y, scratch| matrix.apply(x, y, scratch))
-                }
-                None => by_tiles(&inputs, &mut outputs, SPARSE_WIDTH, |x, y, _| {
-                    for (row, output) in y.iter_mut().enumerate() {
-                        limb::add_multiples(
-                            q,
-                            output,
-                            weights.entries(row).map(|i| (reduced[i], x[weights.columns[i]])),
-                        );
-                    }
-                }),
-            }
+            apply_by_runs(&matrix, &inputs, &mut outputs);
             outputs
         })
     };
@@ -64,31 +60,26 @@ pub fn combine(ring: &Ring, weights: &Weights, inputs: &[&Ciphertext]) -> Vec<Ci
     (0..weights.rows()).map(gather).map(Ciphertext::new).collect()
 }
 
-fn densify(q: Modulus, weights: &Weights, reduced: &[f64], columns: usize) -> SplitMatrix {
+fn densify(q: Modulus, weights: &Weights, columns: usize) -> SplitMatrix {
     let mut dense = vec![0.0; weights.rows() * columns];
     for (row, cells) in dense.chunks_exact_mut(columns).enumerate() {
         for i in weights.entries(row) {
-            cells[weights.columns[i]] = q.reduce(cells[weights.columns[i]] + reduced[i]);
+            cells[weights.columns[i]] = q.reduce(cells[weights.columns[i]] + q.reduce_wide(weights.values[i]));
         }
     }
     SplitMatrix::new(q, &dense, columns)
 }
 
-/// Runs `kernel` in parallel on each run of `width` residues of all inputs and outputs.
-fn by_tiles(
-    inputs: &[&[f64]],
-    outputs: &mut [Limb],
-    width: usize,
-    kernel: impl Fn(&[&[f64]], &mut [&mut [f64]], &mut Vec<f64>) + Sync,
-) {
+/// Applies the matrix in parallel to each run of residues of all inputs and outputs.
+fn apply_by_runs(matrix: &SplitMatrix, inputs: &[&[f64]], outputs: &mut [Limb]) {
     let degree = inputs[0].len();
-    let width = width.min(degree);
+    let width = WIDTH.min(degree);
     let mut tiles: Vec<Vec<&mut [f64]>> = (0..degree / width).map(|_| Vec::new()).collect();
     for output in outputs {
         tiles.iter_mut().zip(output.chunks_exact_mut(width)).for_each(|(tile, run)| tile.push(run));
     }
     tiles.par_iter_mut().enumerate().for_each_init(Vec::new, |scratch, (i, tile)| {
         let inputs: Vec<_> = inputs.iter().map(|input| &input[i * width..][..width]).collect();
-        kernel(&inputs, tile, scratch);
+        matrix.apply(&inputs, tile, scratch);
     });
 }

@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 
 use crate::encryption::Ciphertext;
-use crate::keyswitch::{Decomposition, SwitchKey};
-use crate::limb::{self, Limb};
-use crate::plaintext::Products;
+use crate::keyswitch::Decomposition;
 use crate::ring::{Poly, Ring};
+use crate::switch_key::SwitchKey;
+use crate::{limb, products};
 
 pub fn add(ring: &Ring, x: Ciphertext, y: &Ciphertext) -> Ciphertext {
     add_over(ring, &Vec::from_iter(0..y.limbs()), x, y)
@@ -49,34 +49,13 @@ pub fn rescale(ring: &Ring, x: Ciphertext) -> Ciphertext {
     x.divide(ring, &Vec::from_iter(0..limbs), limbs - 1)
 }
 
-/// `Σ x·plain`, not rescaled.
-pub fn multiply_plain(ring: &Ring, terms: &[(&Ciphertext, &Poly)]) -> Ciphertext {
-    Ciphertext::from_limbs(terms[0].0.limbs(), |index| {
-        let mut products = Products::new(ring.primes[index].q, ring.degree);
-        Limb::by_tiles(ring.degree, None, |start, sums| {
-            let tiles = terms.iter().map(|(x, plain)| (&plain[index][..], x.limb(index).map(|limb| &limb[start..])));
-            products.add(sums, start, &Vec::from_iter(tiles));
-        })
+/// Each `Σ x·y`, relinearized once. One division removes the special primes and rescales.
+pub fn multiply(ring: &Ring, sums: &[Vec<(&Ciphertext, &Ciphertext)>], key: &SwitchKey) -> Vec<Ciphertext> {
+    products::tensors(ring, sums, |[constant, linear, quadratic]| {
+        let (limbs, switched) =
+            (constant.len(), Decomposition::new(ring, &quadratic, &[&constant, &linear]).switch(key));
+        switched.divide(ring, &ring.extended(limbs), limbs - 1)
     })
-}
-
-/// `Σ x·y`, relinearized once. One division removes the special primes and rescales.
-pub fn multiply<'a>(ring: &Ring, terms: &[(&'a Ciphertext, &'a Ciphertext)], key: &SwitchKey) -> Ciphertext {
-    let limbs = terms[0].0.limbs();
-    let tensor = |index: usize| {
-        let q = ring.primes[index].q;
-        let factors = |(x, y): &(&'a Ciphertext, &'a Ciphertext)| {
-            let ([a, b], [c, d]) = (x.limb(index), y.limb(index));
-            [a, b, c, d]
-        };
-        let terms: Vec<_> = terms.iter().map(factors).collect();
-        let [constant, linear, quadratic] =
-            Limb::by_tiles(ring.degree, None, |start, sums| limb::add_tensor_products(q, sums, start, &terms));
-        ((constant, linear), quadratic)
-    };
-    let ((constant, linear), quadratic): ((Poly, Poly), Poly) = (0..limbs).into_par_iter().map(tensor).unzip();
-    let switched = Decomposition::new(ring, &quadratic, &[&constant, &linear]).switch(key);
-    switched.divide(ring, &ring.extended(limbs), limbs - 1)
 }
 
 /// The same message under the key's other secret.

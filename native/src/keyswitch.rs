@@ -5,145 +5,18 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
 use rayon::prelude::*;
 
 use crate::basis::{self, Lifted};
-use crate::encryption::{Ciphertext, SecretKey};
-use crate::limb::{self, Limb, PairTerm};
+use crate::encryption::Ciphertext;
+use crate::interruption::checkpoint;
+use crate::lanes::Isa;
+use crate::limb::{self, Builder, Limb, TILE, Tile};
 use crate::modulus::Modulus;
 use crate::ring::{Poly, Ring};
-use crate::sampling::PublicSeed;
-
-/// Serves ciphertexts of up to `limbs` primes.
-pub struct SwitchKey {
-    pub limbs: usize,
-    /// One for each prime of its basis.
-    columns: Vec<Column>,
-    /// One for each digit.
-    seeds: Vec<Option<PublicSeed>>,
-    /// For a rotation key, its step and the permutation that follows the switch.
-    pub rotation: Option<(usize, Vec<u32>)>,
-}
-
-/// Both parts of every digit, modulo one prime. Reading keys bounds a rotation's speed, so small residues are packed.
-///
-/// They lie end to end, since the allocator would add an eighth to each limb of a large ring.
-enum Column {
-    Narrow(Vec<i32>),
-    Wide(Vec<f64>),
-}
-
-impl Column {
-    fn new(q: Modulus, digits: &[Ciphertext], position: usize) -> Self {
-        let limbs = Vec::from_iter(digits.iter().flat_map(|digit| &digit.parts).map(|part| &part[position][..]));
-        let residues = limbs.concat();
-        if q.bits() > i32::BITS {
-            return Self::Wide(residues);
-        }
-        Self::Narrow(Vec::from_iter(residues.iter().map(|&x| x as i32)))
-    }
-
-    fn len(&self) -> usize {
-        match self {
-            Self::Narrow(residues) => residues.len(),
-            Self::Wide(residues) => residues.len(),
-        }
-    }
-
-    fn digit(&self, number: usize, digits: usize) -> [Limb; 2] {
-        fn limbs<T: Copy + Into<f64>>(residues: &[T], number: usize, digits: usize) -> [Limb; 2] {
-            let pair = pairs(residues, digits).nth(number).expect("the key has this digit");
-            pair.map(|part| Limb::from_slice(&Vec::from_iter(part.iter().map(|&x| x.into()))))
-        }
-        match self {
-            Self::Narrow(residues) => limbs(residues, number, digits),
-            Self::Wide(residues) => limbs(residues, number, digits),
-        }
-    }
-
-    fn add_products(&self, q: Modulus, sums: [&mut [f64]; 2], start: usize, extended: &[Limb], digits: usize) {
-        fn terms<'a, T>(extended: &'a [Limb], residues: &'a [T], digits: usize) -> Vec<PairTerm<'a, T>> {
-            extended.iter().map(|x| &x[..]).zip(pairs(residues, digits)).collect()
-        }
-        match self {
-            Self::Narrow(residues) => limb::add_pair_products(q, sums, start, &terms(extended, residues, digits)),
-            Self::Wide(residues) => limb::add_pair_products(q, sums, start, &terms(extended, residues, digits)),
-        }
-    }
-}
-
-/// Splits a column into the two parts of each digit.
-fn pairs<T>(residues: &[T], digits: usize) -> impl Iterator<Item = [&[T]; 2]> {
-    residues.chunks_exact(residues.len() / digits).map(|digit| digit.split_at(digit.len() / 2).into())
-}
-
-impl SwitchKey {
-    pub fn from_digits(ring: &Ring, limbs: usize, digits: Vec<Ciphertext>, step: Option<usize>) -> Self {
-        let column = |(position, index): (usize, usize)| Column::new(ring.primes[index].q, &digits, position);
-        Self {
-            limbs,
-            columns: ring.key_basis(limbs).into_par_iter().enumerate().map(column).collect(),
-            seeds: digits.iter().map(|digit| digit.seed).collect(),
-            rotation: step.map(|step| (step, ring.rotation_sources(step))),
-        }
-    }
-
-    pub fn digits(&self) -> impl IndexedParallelIterator<Item = Ciphertext> {
-        let count = self.seeds.len();
-        let digit = move |number| Ciphertext::from_limbs(self.columns.len(), |i| self.columns[i].digit(number, count));
-        self.seeds.par_iter().enumerate().map(move |(number, &seed)| Ciphertext { seed, ..digit(number) })
-    }
-
-    pub fn residues(&self) -> usize {
-        self.columns.len() * self.columns[0].len()
-    }
-
-    /// Writes all its residues, by prime, digit, part and position.
-    pub fn copy_to(&self, target: &mut [f64]) {
-        let copy = |(target, column): (&mut [f64], &Column)| match column {
-            Column::Narrow(residues) => target.iter_mut().zip(residues).for_each(|(copy, &x)| *copy = x.into()),
-            Column::Wide(residues) => target.copy_from_slice(residues),
-        };
-        target.par_chunks_exact_mut(self.columns[0].len()).zip(&self.columns).for_each(copy);
-    }
-
-    pub fn between(ring: &Ring, source: &SecretKey, target: &SecretKey, limbs: usize) -> Self {
-        Self::from_digits(ring, limbs, encrypt_digits(ring, source, target, limbs), None)
-    }
-
-    pub fn relinearization(ring: &Ring, secret: &SecretKey, limbs: usize) -> Self {
-        let mut square = SecretKey(secret.0.clone());
-        for (limb, prime) in square.0.iter_mut().zip(&ring.primes) {
-            let q = prime.q;
-            limb::update(q, limb, [], move |s, []| q.mul_reduced(s, s));
-        }
-        Self::between(ring, &square, secret, limbs)
-    }
-
-    /// Switches to the secret rotated *back*, so that the permutation comes last. Hoisted digits
-    /// are then read in order, and only two polynomials are permuted.
-    pub fn rotation(ring: &Ring, secret: &SecretKey, step: usize, limbs: usize) -> Self {
-        let slots = ring.degree / 2;
-        let back = ring.rotation_sources((slots - step % slots) % slots + step / slots * slots);
-        let target = SecretKey(secret.0.iter().map(|limb| limb.permuted(&back)).collect());
-        Self::from_digits(ring, limbs, encrypt_digits(ring, secret, &target, limbs), Some(step))
-    }
-}
-
-/// Digit `d` encrypts `P·source` on its own primes and zero on the rest, at every level alike.
-fn encrypt_digits(ring: &Ring, source: &SecretKey, target: &SecretKey, limbs: usize) -> Vec<Ciphertext> {
-    let basis = ring.key_basis(limbs);
-    let encrypt = |range: Range<usize>| {
-        let mut digit = target.sample(ring, &basis, |_| Limb::zeros(ring.degree));
-        for index in range {
-            let q = ring.primes[index].q;
-            let terms = [(ring.product(ring.special(), q), &source.0[index][..])];
-            limb::add_multiples(q, &mut digit.parts[0][index], terms.into_iter());
-        }
-        digit
-    };
-    ring.digits(limbs).into_par_iter().map(encrypt).collect()
-}
+use crate::switch_key::{Column, SwitchKey};
+use crate::{dot, vectorized};
 
 /// A polynomial split into digits, to be switched, and the parts that are added to the result unswitched.
 pub struct Decomposition<'a> {
@@ -255,17 +128,54 @@ pub struct Extended<'a> {
 
 impl Extended<'_> {
     fn switch(&self, key: &SwitchKey) -> [Limb; 2] {
-        let sources = key.rotation.as_ref().map(|(_, sources)| (self.q.arch, &sources[..]));
-        Limb::by_tiles(self.ring.degree, sources, |start, sums| self.switch_tile(key, start, sums))
+        let (degree, length) = (self.ring.degree, TILE.min(self.ring.degree));
+        let (mut results, mut tiles) = ([(); 2].map(|()| Builder::new(degree)), [Tile::zeroed(); 2]);
+        for start in (0..degree).step_by(length) {
+            let order = self.switch_tile(key, start, &mut tiles);
+            vectorized!(self.q.arch, |isa| {
+                for (result, Tile(tile)) in results.iter_mut().zip(&tiles) {
+                    for start in isa.starts(0..length) {
+                        result.push(match order {
+                            Some(order) => isa.gather(tile, &order[start..]),
+                            None => isa.load(tile, start),
+                        });
+                    }
+                }
+            })
+        }
+        results.map(Builder::finish)
     }
 
-    /// Writes the switched residues from `start` on, before any permutation, over zeros.
-    pub fn switch_tile(&self, key: &SwitchKey, start: usize, mut sums: [&mut [f64]; 2]) {
-        let Self { q, index, special, .. } = *self;
-        for (sum, kept) in sums.iter_mut().zip(&self.kept) {
-            limb::update(q, sum, [&kept[start..]], move |_, [x]| q.mul(x, special));
+    /// Fills `tiles` with what gives both parts of the result from `start` on. For a rotation, it returns the places
+    /// in them of the result's residues.
+    pub fn switch_tile<'k>(&self, key: &'k SwitchKey, start: usize, tiles: &mut [Tile; 2]) -> Option<&'k [u32]> {
+        checkpoint();
+        let origin = key.origins[start / TILE].start;
+        match key.column(self.ring, self.index) {
+            Column::Narrow(residues) => self.products(&residues[start..], origin, tiles),
+            Column::Wide(residues) => self.products(&residues[start..], origin, tiles),
         }
-        let position = index.checked_sub(self.ring.chain_length).map_or(index, |number| key.limbs + number);
-        key.columns[position].add_products(q, sums, start, &self.digits, key.seeds.len());
+        key.rotation.as_ref().map(|(_, sources)| &sources[start..])
+    }
+
+    fn products<T: Copy + Into<f64>>(&self, key: &[T], origin: usize, [Tile(first), Tile(second)]: &mut [Tile; 2]) {
+        let (q, degree) = (self.q, self.ring.degree);
+        let digits = self.digits.iter().zip(key.chunks(2 * degree));
+        let terms = Vec::from_iter(digits.map(|(digit, key)| (&digit[origin..], [key, &key[degree..]])));
+        let (kept, most) = ([0, 1].map(|part| self.kept.get(part).map(|limb| &limb[..])), q.dot_terms(q));
+        vectorized!(q.arch, |isa| {
+            let factor = isa.splat(self.special);
+            for start in isa.starts(0..TILE.min(degree)) {
+                let mut sums = [isa.splat(0.0); 2];
+                for part in 0..2 {
+                    if let Some(limb) = kept[part] {
+                        sums[part] = q.mul(isa.stream(limb, origin + start), factor);
+                    }
+                }
+                let [b, a] = dot::sums((isa, q, most), sums, &terms, start);
+                b.store(first, start);
+                a.store(second, start);
+            }
+        })
     }
 }

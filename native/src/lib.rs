@@ -6,7 +6,13 @@
 
 pub mod interruption;
 
+pub mod lanes;
+
 pub mod modulus;
+
+pub mod dot;
+
+pub mod memory;
 
 pub mod limb;
 
@@ -23,6 +29,10 @@ pub mod encoding;
 pub mod plaintext;
 
 pub mod encryption;
+
+pub mod products;
+
+pub mod switch_key;
 
 pub mod keyswitch;
 

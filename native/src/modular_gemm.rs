@@ -1,5 +1,6 @@
 //! An integer matrix times residues, as one floating-point GEMM on digits of both.
 
+use crate::dot;
 use crate::interruption::checkpoint;
 use crate::limb;
 use crate::modulus::Modulus;
@@ -35,7 +36,7 @@ impl SplitMatrix {
         (1..=3).filter_map(split).min_by_key(cost).expect("three digits leave room for 2^35 columns")
     }
 
-    /// `outputs += self · inputs`, where each input and output is a row of the same width.
+    /// `outputs += self · inputs`, where each input and output is a row of the same width, a multiple of 16.
     pub fn apply(&self, inputs: &[&[f64]], outputs: &mut [&mut [f64]], scratch: &mut Vec<f64>) {
         checkpoint();
         let (q, width) = (self.q, inputs[0].len());
@@ -56,7 +57,8 @@ impl SplitMatrix {
             let places: Vec<_> = places(digit).collect();
             for (output, row) in outputs.iter_mut().zip(block.chunks_exact_mut(stride)) {
                 limb::reduce(q, row);
-                limb::add_multiples(q, output, places.iter().copied().zip(row.chunks_exact(width)));
+                let terms = places.iter().zip(row.chunks_exact(width)).map(|(&place, run)| (place, [run]));
+                dot::add_terms(q, [output], 0, &Vec::from_iter(terms));
             }
         }
     }

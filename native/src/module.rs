@@ -8,10 +8,11 @@ use zeroize::Zeroizing;
 
 use crate::encryption::{Ciphertext, SecretKey};
 use crate::evaluate::add_over;
-use crate::keyswitch::{Decomposition, SwitchKey};
+use crate::keyswitch::Decomposition;
 use crate::limb::{self, Limb};
 use crate::ring::Ring;
 use crate::sampling;
+use crate::switch_key::SwitchKey;
 
 /// The key to a new small secret, and then a key back from each of its parts.
 pub fn keys(entry: &Ring, dense: &SecretKey, degree: usize, rank: usize) -> Vec<SwitchKey> {

@@ -2,35 +2,21 @@
 
 use pulp::Arch;
 
+use crate::lanes::Real;
+
 /// Primes stay below this so that four times a prime is still a valid factor of [`Modulus::mul`].
 pub const PRIME_LIMIT: u64 = 1 << 50;
 
 /// The largest first factor of [`Modulus::mul`].
 pub const FACTOR_LIMIT: f64 = (1u64 << 52) as f64;
 
-/// The most products in one [`Modulus::dot`], whose quotient has to stay below 2^51.
-pub const DOT_TERMS: usize = 7;
-
 /// Adding and subtracting this rounds a magnitude below 2^51 to an integer.
 const ROUNDER: f64 = (3u64 << 51) as f64;
 
-/// Compiles a block once for each instruction set, and runs the copy that `arch` names.
-/// Whatever the block calls has to be `#[inline(always)]` to be vectorized with it.
-#[macro_export]
-macro_rules! vectorized {
-    ($arch:expr, $body:block) => {
-        $crate::modulus::dispatch(
-            $arch,
-            #[inline(always)]
-            || $body,
-        )
-    };
-}
-
-// The bound makes the closure `FnOnce`; an `FnMut` one is called through a shim that is not inlined.
+/// The integer nearest to a product that is below 2^51 in magnitude.
 #[inline(always)]
-pub fn dispatch<T>(arch: Arch, body: impl FnOnce() -> T) -> T {
-    arch.dispatch(body)
+pub fn rounded_product<T: Real>(x: T, factor: f64) -> T {
+    x.constant(ROUNDER).plus_product(x, x.constant(factor)) - x.constant(ROUNDER)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +26,7 @@ pub struct Modulus {
     value: f64,
     reciprocal: f64,
     /// Adding and subtracting this rounds to a multiple of the power of two above the prime.
-    anchor: f64,
+    pub anchor: f64,
 }
 
 impl Modulus {
@@ -54,50 +40,32 @@ impl Modulus {
         self.prime.ilog2() + 1
     }
 
-    /// How many results of [`Self::mul`], each within q, fit on top of a reduced sum within 2^53.
-    pub fn lazy_terms(self) -> usize {
-        ((1 << 53) / self.prime - 1).min(1 << 20) as usize
+    /// How many products of a reduced residue of this prime and one of `other` a sum may take before it is reduced.
+    /// Its quotient has to stay below 2^51.
+    pub fn dot_terms(self, other: Self) -> usize {
+        7 << (PRIME_LIMIT.ilog2() - self.bits().max(other.bits()).max(34))
     }
 
     /// For |x| ≤ 2^53, a *reduced* residue: at most q/2 + 1 in magnitude. Up to 2^51·q, one of at most q.
     #[inline(always)]
-    pub fn reduce(self, x: f64) -> f64 {
-        let quotient = x.mul_add(self.reciprocal, ROUNDER) - ROUNDER;
-        (-quotient).mul_add(self.value, x)
+    pub fn reduce<T: Real>(self, x: T) -> T {
+        x.minus_product(rounded_product(x, self.reciprocal), x.constant(self.value))
     }
 
     /// A residue of a·b of at most (1/2 + |a|/2^53)·q + 1 in magnitude, for |a| ≤ 3·2^50 and reduced b,
     /// or for |a| < 2^52 and |b| < q/2: the quotient has to stay below 2^51.
     ///
-    /// `high + low` is the product exactly. The quotient is off by 1/2 from its rounding and by a
+    /// What `high` lost of the product is a double. The quotient is off by 1/2 from its rounding and by a
     /// relative 2^-52 from `high` and `reciprocal`, so what is left of `high` fits a double.
     #[inline(always)]
-    pub fn mul(self, a: f64, b: f64) -> f64 {
+    pub fn mul<T: Real>(self, a: T, b: T) -> T {
         let high = a * b;
-        let low = a.mul_add(b, -high);
-        let quotient = high.mul_add(self.reciprocal, ROUNDER) - ROUNDER;
-        (-quotient).mul_add(self.value, high) + low
+        self.reduce(high) - high.minus_product(a, b)
     }
 
     #[inline(always)]
-    pub fn mul_reduced(self, a: f64, b: f64) -> f64 {
+    pub fn mul_reduced<T: Real>(self, a: T, b: T) -> T {
         self.reduce(self.mul(a, b))
-    }
-
-    /// The reduced residue of `sum + Σ a·b`, for up to [`DOT_TERMS`] pairs in which `a` is a reduced residue of any
-    /// prime, and `b` one of this prime. The sum may be as large as the prime.
-    ///
-    /// `high` gathers the products rounded to the anchor's last place, and `low` exactly what that rounding lost.
-    /// A term takes four operations this way, and seven through [`Self::mul`].
-    #[inline(always)]
-    pub fn dot<const N: usize>(self, sum: f64, a: [f64; N], b: [f64; N]) -> f64 {
-        const { assert!(N <= DOT_TERMS) };
-        let (mut high, mut low) = (self.anchor, sum);
-        for i in 0..N {
-            let next = a[i].mul_add(b[i], high);
-            (high, low) = (next, low + a[i].mul_add(b[i], high - next));
-        }
-        self.reduce(self.reduce(high - self.anchor) + low)
     }
 
     /// Reduces an integer of any magnitude.

@@ -3,6 +3,7 @@
 //! Blocks are split depth first, so that only the top passes of a large ring leave the cache.
 
 use crate::interruption::checkpoint;
+use crate::lanes::{self, Isa, Lanes, Real};
 use crate::modulus::Modulus;
 use crate::vectorized;
 
@@ -61,24 +62,15 @@ impl Ntt {
 
     /// Takes integers up to 2^51 in magnitude, so residues of another prime need no reduction.
     pub fn forward(&self, values: &mut [f64]) {
-        self.forward_with(values, crate::limb::reduce);
-    }
-
-    /// Leaves results that suit a first factor of [`Modulus::mul`], even with a reduced residue added.
-    pub fn forward_unreduced(&self, values: &mut [f64]) {
-        self.forward_with(values, |_, _| ());
-    }
-
-    fn forward_with(&self, values: &mut [f64], finish: fn(Modulus, &mut [f64])) {
         checkpoint();
         if values.len().ilog2().is_multiple_of(2) {
-            return self.forward_block(values, 1, finish);
+            return self.forward_block(values, 1);
         }
         let (q, twiddle) = (self.q, self.forward.outer[1]);
         let (low, high) = values.split_at_mut(values.len() / 2);
         vectorized!(q.arch, { split_halves(q, low, high, twiddle) });
-        self.forward_block(low, 2, finish);
-        self.forward_block(high, 3, finish);
+        self.forward_block(low, 2);
+        self.forward_block(high, 3);
     }
 
     /// Takes reduced residues, and multiplies the result by `factor` on the way.
@@ -97,19 +89,18 @@ impl Ntt {
         vectorized!(q.arch, { merge_halves(q, low, high, factor, twiddle) });
     }
 
-    fn forward_block(&self, values: &mut [f64], block: usize, finish: fn(Modulus, &mut [f64])) {
+    fn forward_block(&self, values: &mut [f64], block: usize) {
         let length = values.len();
         if length > CACHED_BLOCK {
             self.split(values, block, length);
             for (i, quarter) in values.chunks_exact_mut(length / 4).enumerate() {
-                self.forward_block(quarter, 4 * block + i, finish);
+                self.forward_block(quarter, 4 * block + i);
             }
             return;
         }
-        for blocks in (0..length.ilog2()).step_by(2).map(|bits| 1 << bits) {
+        for blocks in (0..length.ilog2() - 2).step_by(2).map(|bits| 1 << bits) {
             self.split(values, block * blocks, length / blocks);
         }
-        finish(self.q, values);
     }
 
     fn inverse_block(&self, values: &mut [f64], block: usize) {
@@ -120,7 +111,7 @@ impl Ntt {
             }
             return self.merge(values, block, length);
         }
-        for blocks in (0..length.ilog2()).step_by(2).rev().map(|bits| 1 << bits) {
+        for blocks in (0..length.ilog2() - 2).step_by(2).rev().map(|bits| 1 << bits) {
             self.merge(values, block * blocks, length / blocks);
         }
     }
@@ -137,7 +128,9 @@ impl Ntt {
 }
 
 trait Butterfly {
-    fn apply(q: Modulus, values: [f64; 4], twiddles: [f64; 3]) -> [f64; 4];
+    const IS_FORWARD: bool;
+
+    fn apply<T: Real>(q: Modulus, values: [T; 4], twiddles: [T; 3]) -> [T; 4];
 }
 
 /// Two Cooley-Tukey stages. Only `a` meets no product, so only it needs reducing: results stay
@@ -145,8 +138,10 @@ trait Butterfly {
 struct Split<const LAZY: bool>;
 
 impl<const LAZY: bool> Butterfly for Split<LAZY> {
+    const IS_FORWARD: bool = true;
+
     #[inline(always)]
-    fn apply(q: Modulus, [a, b, c, d]: [f64; 4], [outer, left, right]: [f64; 3]) -> [f64; 4] {
+    fn apply<T: Real>(q: Modulus, [a, b, c, d]: [T; 4], [outer, left, right]: [T; 3]) -> [T; 4] {
         let (a, c, d) = (if LAZY { a } else { q.reduce(a) }, q.mul(c, outer), q.mul(d, outer));
         let (upper, lower) = (q.mul(b + d, left), q.mul(b - d, right));
         [a + c + upper, a + c - upper, a - c + lower, a - c - lower]
@@ -157,8 +152,10 @@ impl<const LAZY: bool> Butterfly for Split<LAZY> {
 struct Merge<const LAZY: bool>;
 
 impl<const LAZY: bool> Butterfly for Merge<LAZY> {
+    const IS_FORWARD: bool = false;
+
     #[inline(always)]
-    fn apply(q: Modulus, [a, b, c, d]: [f64; 4], [outer, left, right]: [f64; 3]) -> [f64; 4] {
+    fn apply<T: Real>(q: Modulus, [a, b, c, d]: [T; 4], [outer, left, right]: [T; 3]) -> [T; 4] {
         let (upper, lower) = (q.mul(a - b, left), q.mul(c - d, right));
         let (first, second) = (a + b, c + d);
         let (a, b) = (first + second, upper + lower);
@@ -167,43 +164,74 @@ impl<const LAZY: bool> Butterfly for Merge<LAZY> {
     }
 }
 
-/// One radix-4 pass over consecutive blocks of `length` residues, numbered from `first`.
+/// One radix-4 pass over consecutive blocks of `length` residues, numbered from `first`. Blocks of 16 take two passes.
 fn pass<B: Butterfly>(q: Modulus, twiddles: &Twiddles, values: &mut [f64], first: usize, length: usize) {
-    let twiddles = [&twiddles.outer[first..], &twiddles.left[first..], &twiddles.right[first..]];
-    // Constant lengths unroll, and the shortest vectorizes across blocks instead of within one.
-    match length {
-        4 => vectorized!(q.arch, { pass_across::<B>(q, values, twiddles) }),
-        16 => vectorized!(q.arch, { pass_within::<B>(q, values, twiddles, 16) }),
-        64 => vectorized!(q.arch, { pass_within::<B>(q, values, twiddles, 64) }),
-        _ => vectorized!(q.arch, { pass_within::<B>(q, values, twiddles, length) }),
+    if length == 16 {
+        let arch = lanes::within(q.arch, values.len() / 4);
+        return vectorized!(arch, |isa| { short_passes::<B, _>(isa, q, twiddles, values, first) });
     }
+    vectorized!(q.arch, |isa| { long_pass::<B, _>(isa, q, twiddles, values, first, length) })
 }
 
 #[inline(always)]
-fn pass_across<B: Butterfly>(q: Modulus, values: &mut [f64], [outer, left, right]: [&[f64]; 3]) {
-    let blocks = values.as_chunks_mut::<4>().0;
-    let (outer, left, right) = (&outer[..blocks.len()], &left[..blocks.len()], &right[..blocks.len()]);
-    for i in 0..blocks.len() {
-        blocks[i] = B::apply(q, blocks[i], [outer[i], left[i], right[i]]);
-    }
-}
-
-#[inline(always)]
-fn pass_within<B: Butterfly>(q: Modulus, values: &mut [f64], [outer, left, right]: [&[f64]; 3], length: usize) {
-    for (i, block) in values.chunks_exact_mut(length).enumerate() {
+fn long_pass<B: Butterfly, S: Isa>(
+    isa: S,
+    q: Modulus,
+    own: &Twiddles,
+    values: &mut [f64],
+    first: usize,
+    length: usize,
+) {
+    for (block, number) in values.chunks_exact_mut(length).zip(first..) {
+        let twiddles = [isa.splat(own.outer[number]), isa.splat(own.left[number]), isa.splat(own.right[number])];
         let (low, high) = block.split_at_mut(length / 2);
         let ((a, b), (c, d)) = (low.split_at_mut(length / 4), high.split_at_mut(length / 4));
-        radix4::<B>(q, a, b, c, d, [outer[i], left[i], right[i]]);
-        // Keeps the compiler from vectorizing across short blocks, at twice the cost in shuffles.
-        std::hint::black_box(());
+        let [a, b, c, d] = [a, b, c, d].map(|quarter| quarter.chunks_exact_mut(S::WIDTH));
+        for (((a, b), c), d) in a.zip(b).zip(c).zip(d) {
+            apply_in_place(
+                isa,
+                [a, b, c, d],
+                #[inline(always)]
+                |quarters| B::apply(q, quarters, twiddles),
+            );
+        }
+    }
+}
+
+/// The passes over blocks of 16 and of 4, whose quarters are shorter than the lanes. It gathers them from several blocks.
+#[inline(always)]
+fn short_passes<B: Butterfly, S: Isa>(isa: S, q: Modulus, own: &Twiddles, values: &mut [f64], first: usize) {
+    let Twiddles { outer, left, right } = own;
+    for (blocks, number) in values.chunks_exact_mut(4 * S::WIDTH).zip((first..).step_by(S::WIDTH / 4)) {
+        let long =
+            [isa.spread::<4>(&outer[number..]), isa.spread::<4>(&left[number..]), isa.spread::<4>(&right[number..])];
+        let short = [isa.stream(outer, 4 * number), isa.stream(left, 4 * number), isa.stream(right, 4 * number)];
+        let (low, high) = blocks.split_at_mut(2 * S::WIDTH);
+        let ((a, b), (c, d)) = (low.split_at_mut(S::WIDTH), high.split_at_mut(S::WIDTH));
+        apply_in_place(
+            isa,
+            [a, b, c, d],
+            #[inline(always)]
+            |blocks| {
+                let quarters = isa.quarters(blocks);
+                isa.blocks(if B::IS_FORWARD {
+                    let [a, b, c, d] = B::apply(q, isa.transpose(B::apply(q, quarters, long)), short);
+                    isa.transpose([q.reduce(a), q.reduce(b), q.reduce(c), q.reduce(d)])
+                } else {
+                    B::apply(q, isa.transpose(B::apply(q, isa.transpose(quarters), short)), long)
+                })
+            },
+        );
     }
 }
 
 #[inline(always)]
-fn radix4<B: Butterfly>(q: Modulus, a: &mut [f64], b: &mut [f64], c: &mut [f64], d: &mut [f64], twiddles: [f64; 3]) {
-    for (((a, b), c), d) in a.iter_mut().zip(b).zip(c).zip(d) {
-        [*a, *b, *c, *d] = B::apply(q, [*a, *b, *c, *d], twiddles);
-    }
+fn apply_in_place<S: Isa>(isa: S, [a, b, c, d]: [&mut [f64]; 4], function: impl Fn([Lanes<S>; 4]) -> [Lanes<S>; 4]) {
+    let results = function([isa.load(a, 0), isa.load(b, 0), isa.load(c, 0), isa.load(d, 0)]);
+    results[0].store(a, 0);
+    results[1].store(b, 0);
+    results[2].store(c, 0);
+    results[3].store(d, 0);
 }
 
 #[inline(always)]

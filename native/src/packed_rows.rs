@@ -7,6 +7,7 @@
 
 use rayon::prelude::*;
 
+use crate::dot;
 use crate::limb::{self, Limb};
 use crate::modular_gemm::split_digits;
 use crate::modulus::Modulus;
@@ -139,7 +140,7 @@ impl<'a> Product<'a> {
         let inputs = &self.inputs[group * encoded.len()..];
         let terms: Vec<_> = encoded.iter().zip(inputs).map(|(w, [b, a])| (&w[..], [&b[..], &a[..]])).collect();
         let [mut b, mut a] = [(); 2].map(|()| Limb::zeros(self.sizes.degree));
-        limb::add_pair_products(self.q, [&mut b, &mut a], 0, &terms);
+        dot::add_terms(self.q, [&mut b, &mut a], 0, &terms);
         [b, a]
     }
 
@@ -162,7 +163,7 @@ impl<'a> Product<'a> {
         split_digits(q, &image_a, self.keys.digit_bits, &mut digits);
         digits.chunks_mut(self.sizes.degree).for_each(|digit| self.ntt.forward(digit));
         let terms: Vec<_> = digits.chunks(self.sizes.degree).zip(keys.iter().copied()).collect();
-        limb::add_pair_products(q, [&mut b, &mut a], 0, &terms);
+        dot::add_terms(q, [&mut b, &mut a], 0, &terms);
         [b, a]
     }
 }

@@ -5,6 +5,7 @@ mod bootstrapping;
 mod implicit;
 mod prime;
 mod residues;
+mod transform;
 
 use std::sync::OnceLock;
 
@@ -15,9 +16,10 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use rayon::prelude::*;
 
+use self::transform::{Arm, Group, Keys};
 use crate::encoding::{Coefficients, Encoder};
 use crate::interruption::interruptible;
-use crate::{bytes, chebyshev, combine, encryption, evaluate, keyswitch, plaintext, ring, threads, transform};
+use crate::{bytes, chebyshev, combine, encryption, evaluate, plaintext, products, ring, switch_key, threads};
 
 // Limbs are freed and allocated at a great rate; the system allocator would fault them in anew.
 #[global_allocator]
@@ -44,7 +46,7 @@ struct SecretKey(encryption::SecretKey);
 struct PublicKey(encryption::PublicKey);
 
 #[pyclass(frozen)]
-struct SwitchKey(keyswitch::SwitchKey);
+struct SwitchKey(switch_key::SwitchKey);
 
 #[pymethods]
 impl SwitchKey {
@@ -54,8 +56,6 @@ impl SwitchKey {
     }
 }
 
-type Keys = Vec<Py<SwitchKey>>;
-type Group = Vec<(usize, Py<Plaintext>)>;
 type Handle = Py<Ciphertext>;
 
 fn get(x: &Handle) -> &encryption::Ciphertext {
@@ -112,6 +112,14 @@ impl Ring {
     ) -> PyResult<Vec<U>> {
         // Waking a thread takes as long as adding two small ciphertexts.
         if items.is_empty() { Ok(Vec::new()) } else { run(py, &self.threads, || items.par_iter().map(work).collect())? }
+    }
+
+    fn ciphertexts(
+        &self,
+        py: Python,
+        work: impl FnOnce() -> Vec<encryption::Ciphertext> + Send,
+    ) -> PyResult<Vec<Ciphertext>> {
+        Ok(run(py, &self.threads, work)?.into_iter().map(Ciphertext).collect())
     }
 
     fn map_encoded<U: Send>(
@@ -186,8 +194,8 @@ impl Ring {
         self.map(py, &wanted, |&(step, limbs)| {
             self.check_limbs(limbs)?;
             Ok(SwitchKey(match step {
-                Some(step) => keyswitch::SwitchKey::rotation(&self.ring, &secret.0, step, limbs),
-                None => keyswitch::SwitchKey::relinearization(&self.ring, &secret.0, limbs),
+                Some(step) => switch_key::SwitchKey::rotation(&self.ring, &secret.0, step, limbs),
+                None => switch_key::SwitchKey::relinearization(&self.ring, &secret.0, limbs),
             }))
         })
     }
@@ -310,25 +318,26 @@ impl Ring {
         common_limbs(xs.iter().map(|x| x.limbs()))?;
         require_finite(weights.values)?;
         require(weights.columns.iter().all(|&column| column < xs.len()), "a weight has no ciphertext")?;
-        run(py, &self.threads, || combine::combine(&self.ring, &weights, &xs).into_iter().map(Ciphertext).collect())
+        self.ciphertexts(py, || combine::combine(&self.ring, &weights, &xs))
     }
 
     fn multiply_plain(&self, py: Python, sums: Vec<Vec<(Handle, Py<Plaintext>)>>) -> PyResult<Vec<Ciphertext>> {
-        self.map(py, &sums, |terms| {
-            let terms: Vec<_> = terms.iter().map(|(x, plain)| (get(x), &plain.get().0.0)).collect();
+        let sums =
+            Vec::from_iter(sums.iter().map(|own| Vec::from_iter(own.iter().map(|(x, y)| (get(x), &y.get().0.0)))));
+        for terms in &sums {
             common_limbs(terms.iter().flat_map(|(x, plain)| [x.limbs(), plain.len()]))?;
-            Ok(Ciphertext(evaluate::multiply_plain(&self.ring, &terms)))
-        })
+        }
+        self.ciphertexts(py, || products::with_plaintexts(&self.ring, &sums))
     }
 
     fn multiply(&self, py: Python, sums: Vec<Vec<(Handle, Handle)>>, key: &SwitchKey) -> PyResult<Vec<Ciphertext>> {
-        self.map(py, &sums, |terms| {
-            let terms: Vec<_> = terms.iter().map(|(x, y)| (get(x), get(y))).collect();
+        let sums = Vec::from_iter(sums.iter().map(|own| Vec::from_iter(own.iter().map(|(x, y)| (get(x), get(y))))));
+        for terms in &sums {
             let limbs = common_limbs(terms.iter().flat_map(|(x, y)| [x.limbs(), y.limbs()]))?;
             require(limbs > 1, "no prime is left to rescale by")?;
             require(key.0.limbs >= limbs, "the relinearization key was made for a lower level")?;
-            Ok(Ciphertext(evaluate::multiply(&self.ring, &terms, &key.0)))
-        })
+        }
+        self.ciphertexts(py, || evaluate::multiply(&self.ring, &sums, &key.0))
     }
 
     fn rotate(&self, py: Python, jobs: Vec<(Handle, Vec<Py<SwitchKey>>)>) -> PyResult<Vec<Vec<Ciphertext>>> {
@@ -354,25 +363,10 @@ impl Ring {
         x: Handle,
         babies: Keys,
         unmoved: Group,
-        arms: Vec<(Py<SwitchKey>, Vec<Group>)>,
+        arms: Vec<Arm>,
         folds: Vec<Keys>,
     ) -> PyResult<Ciphertext> {
-        fn keys(keys: &Keys) -> Vec<&keyswitch::SwitchKey> {
-            keys.iter().map(|key| &key.get().0).collect()
-        }
-        fn group(group: &Group) -> transform::Group<'_> {
-            group.iter().map(|(baby, diagonal)| (*baby, &diagonal.get().0)).collect()
-        }
-        let (x, babies, unmoved, folds) =
-            (get(&x), keys(&babies), group(&unmoved), Vec::from_iter(folds.iter().map(keys)));
-        let arms = Vec::from_iter(arms.iter().map(|(key, own)| (&key.get().0, Vec::from_iter(own.iter().map(group)))));
-        let mut keys = babies.iter().chain(arms.iter().map(|(key, _)| key)).chain(folds.iter().flatten());
-        let mut terms = arms.iter().flat_map(|(_, groups)| groups).flatten().chain(&unmoved);
-        let extended = self.ring.extended(x.limbs()).len();
-        require(x.limbs() > 1, "no prime is left to rescale by")?;
-        require(keys.all(|key| key.limbs >= x.limbs()), "a rotation key was made for a lower level")?;
-        require(terms.all(|(baby, x)| *baby <= babies.len() && x.0.len() == extended), "a diagonal does not fit")?;
-        run(py, &self.threads, || Ciphertext(transform::transform(&self.ring, x, &babies, &unmoved, &arms, &folds)))
+        transform::transform(self, py, get(&x), &babies, &unmoved, &arms, &folds)
     }
 
     fn write_ciphertexts(&self, py: Python, xs: Vec<Handle>) -> PyResult<Vec<Vec<u8>>> {
@@ -422,7 +416,7 @@ impl Ring {
         self.check_limbs(limbs)?;
         require(digits.len() == self.ring.digits(limbs).len(), "a key has the wrong number of digits")?;
         let digits = self.read(py, &self.ring.key_basis(limbs), &digits)?;
-        Ok(SwitchKey(keyswitch::SwitchKey::from_digits(&self.ring, limbs, digits, step)))
+        Ok(SwitchKey(switch_key::SwitchKey::from_digits(&self.ring, limbs, digits, step)))
     }
 }
 

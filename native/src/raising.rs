@@ -6,8 +6,8 @@
 
 use crate::encryption::{Ciphertext, SecretKey};
 use crate::evaluate::switch;
-use crate::keyswitch::SwitchKey;
 use crate::ring::Ring;
+use crate::switch_key::SwitchKey;
 use crate::{basis, limb, sampling};
 
 pub const SPARSE_WEIGHT: usize = 32;

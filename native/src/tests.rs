@@ -4,11 +4,13 @@ mod basis;
 mod bfv;
 mod bytes;
 mod coefficients;
+mod dot;
 mod interruption;
 mod limb;
 mod modular_gemm;
 mod modulus;
 mod ntt;
+mod products;
 mod sampling;
 
 use chacha20::ChaCha20Rng;

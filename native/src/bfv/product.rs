@@ -12,11 +12,13 @@ use std::ptr;
 use rayon::prelude::*;
 
 use crate::basis::{self, Lifted};
+use crate::dot;
 use crate::encryption::Ciphertext;
-use crate::keyswitch::{Decomposition, SwitchKey};
+use crate::keyswitch::Decomposition;
 use crate::limb::{self, Limb, TILE};
 use crate::modulus::{Modulus, PRIME_LIMIT};
 use crate::ring::{Poly, Ring};
+use crate::switch_key::SwitchKey;
 
 /// The terms whose factors are extended together, and are then read while they are in cache.
 const TERMS_AT_ONCE: usize = 4;
@@ -107,11 +109,10 @@ impl Multiplier {
         for batch in terms.chunks(TERMS_AT_ONCE) {
             let pairs: Vec<_> = batch.par_iter().map(|&term| factors.of(term)).collect();
             sums.par_iter_mut().zip(indices).enumerate().for_each(|(position, (sums, &index))| {
-                let limbs = pairs.iter().map(|[x, y]| (x.limb(position), y.limb(position)));
-                let terms = Vec::from_iter(limbs.map(|([a, b], [c, d])| [a, b, c, d]));
+                let terms = Vec::from_iter(pairs.iter().map(|[x, y]| [x.limb(position), y.limb(position)]));
                 for start in (0..degree).step_by(TILE) {
                     let tiles = sums.each_mut().map(|sum| &mut sum[start..degree.min(start + TILE)]);
-                    limb::add_tensor_products(self.wide.primes[index].q, tiles, start, &terms);
+                    dot::add_terms(self.wide.primes[index].q, tiles, start, &terms);
                 }
             });
         }

@@ -3,7 +3,7 @@ use crate::bfv::batching::Batching;
 use crate::bfv::product::Multiplier;
 use crate::bfv::{self, Scaled};
 use crate::encryption::{Ciphertext, SecretKey};
-use crate::keyswitch::SwitchKey;
+use crate::switch_key::SwitchKey;
 
 const DEGREE: usize = 64;
 

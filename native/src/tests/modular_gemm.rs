@@ -2,7 +2,7 @@ use super::*;
 use crate::modular_gemm::SplitMatrix;
 
 const ROWS: usize = 3;
-const WIDTH: usize = 9;
+const WIDTH: usize = 16;
 
 fn check(q: Modulus, weights: &[f64], inputs: &[f64], scratch: &mut Vec<f64>) {
     let (columns, start) = (weights.len() / ROWS, reduced_limit(q));

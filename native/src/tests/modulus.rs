@@ -1,5 +1,5 @@
 use super::*;
-use crate::modulus::{DOT_TERMS, FACTOR_LIMIT, PRIME_LIMIT};
+use crate::modulus::{FACTOR_LIMIT, PRIME_LIMIT};
 
 const EXACT_LIMIT: f64 = (1u64 << 53) as f64;
 
@@ -32,30 +32,6 @@ fn products_are_exact_and_within_their_bound_at_the_factor_limits() {
                 }
             }
         }
-    }
-}
-
-#[test]
-fn dot_products_are_exact_at_the_limits() {
-    let mut draws = Draws::new();
-    for q in moduli(16) {
-        for first in draws.hard_cases((PRIME_LIMIT / 2) as f64, 50 * DOT_TERMS) {
-            for second in draws.hard_cases(reduced_limit(q), 50 * DOT_TERMS) {
-                for (&a, &b) in first.as_chunks::<DOT_TERMS>().0.iter().zip(second.as_chunks().0) {
-                    let start = (q.prime as f64 - 1.0).copysign(a[0] * b[0]);
-                    let expected = residue(q, start) + a.iter().zip(b).map(|(&a, b)| product(q, a, b)).sum::<u128>();
-                    assert_reduced_to(q, &[q.dot(start, a, b)], [expected]);
-                }
-            }
-        }
-    }
-}
-
-#[test]
-fn lazy_terms_of_a_whole_prime_each_stay_exact() {
-    for q in moduli(16) {
-        assert!(q.lazy_terms() >= 7);
-        assert!(q.lazy_terms() as u64 * q.prime + reduced_limit(q) as u64 <= 1 << 53);
     }
 }
 
