@@ -4,14 +4,19 @@ use rayon::prelude::*;
 
 use crate::encryption::Ciphertext;
 use crate::keyswitch::Decomposition;
+use crate::limb::{self, Limb};
+use crate::modulus::Modulus;
+use crate::products;
 use crate::ring::{Poly, Ring};
 use crate::switch_key::SwitchKey;
-use crate::{limb, products};
 
-pub fn add(ring: &Ring, x: Ciphertext, y: &Ciphertext) -> Ciphertext {
-    add_over(ring, &Vec::from_iter(0..y.limbs()), x, y)
+pub fn add(ring: &Ring, x: &Ciphertext, y: &Ciphertext) -> Ciphertext {
+    Ciphertext::from_limbs(y.limbs(), |index| {
+        [0, 1].map(|part| Limb::sum(ring.primes[index].q, [&x.parts[part][index], &y.parts[part][index]], 0.0))
+    })
 }
 
+/// The same in place, and over any primes.
 pub fn add_over(ring: &Ring, basis: &[usize], x: Ciphertext, y: &Ciphertext) -> Ciphertext {
     let mut parts = x.parts;
     parts.par_iter_mut().zip(&y.parts).for_each(|(sums, addends)| {
@@ -22,20 +27,19 @@ pub fn add_over(ring: &Ring, basis: &[usize], x: Ciphertext, y: &Ciphertext) -> 
     Ciphertext::new(parts)
 }
 
-pub fn add_plain(ring: &Ring, mut x: Ciphertext, plain: &Poly) -> Ciphertext {
-    for ((sum, addend), prime) in x.parts[0].iter_mut().zip(plain).zip(&ring.primes) {
-        limb::add(prime.q, sum, addend);
-    }
-    x
+pub fn add_plain(ring: &Ring, x: &Ciphertext, plain: &Poly) -> Ciphertext {
+    with_first_part(ring, x, |index, q| Limb::sum(q, [&x.parts[0][index], &plain[index]], 0.0))
 }
 
 /// Adds an integer to every slot.
-pub fn add_scalar(ring: &Ring, mut x: Ciphertext, scalar: f64) -> Ciphertext {
-    for (sum, prime) in x.parts[0].iter_mut().zip(&ring.primes) {
-        let (q, addend) = (prime.q, prime.q.reduce_wide(scalar));
-        limb::update(q, sum, [], move |x, []| q.reduce(x + addend));
-    }
-    x
+pub fn add_scalar(ring: &Ring, x: &Ciphertext, scalar: f64) -> Ciphertext {
+    with_first_part(ring, x, |index, q| Limb::sum(q, [&x.parts[0][index]], q.reduce_wide(scalar)))
+}
+
+/// The second part stays, and so does its seed.
+fn with_first_part(ring: &Ring, x: &Ciphertext, limb: impl Fn(usize, Modulus) -> Limb + Sync) -> Ciphertext {
+    let first = (0..x.limbs()).into_par_iter().map(|index| limb(index, ring.primes[index].q)).collect();
+    Ciphertext { parts: [first, x.parts[1].clone()], seed: x.seed }
 }
 
 /// Forgets all but the first `limbs` primes.

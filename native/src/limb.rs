@@ -32,6 +32,21 @@ impl Limb {
         Self::from_lines(sources.as_chunks().0.iter().map(|line| CacheLine(line.map(|i| values[i as usize]))))
     }
 
+    /// The reduced sum of a constant and these terms.
+    pub fn sum<const N: usize>(q: Modulus, terms: [&[f64]; N], constant: f64) -> Self {
+        let mut result = Builder::new(terms[0].len());
+        vectorized!(q.arch, |isa| {
+            for start in isa.starts(0..terms[0].len()) {
+                let mut sum = isa.splat(constant);
+                for term in terms {
+                    sum = sum + isa.stream(term, start);
+                }
+                result.push(q.reduce(sum));
+            }
+        });
+        result.finish()
+    }
+
     fn from_lines(lines: impl ExactSizeIterator<Item = CacheLine>) -> Self {
         let mut own = Lines::with_room(8 * lines.len());
         own.extend(lines);

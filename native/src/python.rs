@@ -272,7 +272,7 @@ impl Ring {
     fn add(&self, py: Python, pairs: Vec<(Handle, Handle)>) -> PyResult<Vec<Ciphertext>> {
         self.map(py, &pairs, |(x, y)| {
             common_limbs([get(x).limbs(), get(y).limbs()].into_iter())?;
-            Ok(Ciphertext(evaluate::add(&self.ring, get(x).clone(), get(y))))
+            Ok(Ciphertext(evaluate::add(&self.ring, get(x), get(y))))
         })
     }
 
@@ -281,14 +281,14 @@ impl Ring {
             let plain = &plain.get().0.0;
             common_limbs([get(x).limbs(), plain.len()].into_iter())?;
             require(plain[0].len() == self.ring.degree, "a plaintext of a subring cannot be added")?;
-            Ok(Ciphertext(evaluate::add_plain(&self.ring, get(x).clone(), plain)))
+            Ok(Ciphertext(evaluate::add_plain(&self.ring, get(x), plain)))
         })
     }
 
     fn add_scalar(&self, py: Python, pairs: Vec<(Handle, f64)>) -> PyResult<Vec<Ciphertext>> {
         self.map(py, &pairs, |(x, scalar)| {
             require_finite(&[*scalar])?;
-            Ok(Ciphertext(evaluate::add_scalar(&self.ring, get(x).clone(), *scalar)))
+            Ok(Ciphertext(evaluate::add_scalar(&self.ring, get(x), *scalar)))
         })
     }
 

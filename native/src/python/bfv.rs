@@ -82,7 +82,7 @@ impl Bfv {
         let ring = &self.ring.get().ring;
         self.map_encoded(py, (slots, limbs), |message| {
             let scaled = Scaled::new(ring, self.batching.t, message, limbs).transformed(ring, limbs);
-            Ciphertext(evaluate::add_plain(ring, key.0.encrypt_zero(ring, limbs), &scaled))
+            Ciphertext(evaluate::add_plain(ring, &key.0.encrypt_zero(ring, limbs), &scaled))
         })
     }
 
@@ -103,7 +103,7 @@ impl Bfv {
             let (ring, plain) = (&ring.ring, &plain.get().0.0);
             let limbs = common_limbs([get(x).limbs(), plain.len()].into_iter())?;
             let scaled = Scaled::from_plaintext(ring, self.batching.t, plain).transformed(ring, limbs);
-            Ok(Ciphertext(evaluate::add_plain(ring, get(x).clone(), &scaled)))
+            Ok(Ciphertext(evaluate::add_plain(ring, get(x), &scaled)))
         })
     }
 
