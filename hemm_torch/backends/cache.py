@@ -68,8 +68,12 @@ class PlaintextCache:
         """Returns plain weights where the backend multiplies. The CPU has them in the model, and keeps no copy."""
         return torch.from_numpy(values())
 
+    def placed(self, values: Floats) -> Floats:
+        """Returns residues or an encoded factor where products in coefficients run."""
+        return values
+
     def array(self, owner: Hashable, values: Floats) -> Floats:
-        """Returns the encoded factor of a product in coefficients, where it runs. With no owner they are not kept."""
+        """Returns what `placed` does, for encoded weights, which a device keeps between calls."""
         return values
 
     def ciphertexts(self, backend: Backend, owner: Hashable, xs: list[Ciphertext]) -> list[Ciphertext]:

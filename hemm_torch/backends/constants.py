@@ -56,13 +56,16 @@ class Constants:
         return replace(self, scope=(*self.scope, name))
 
     def get(
-        self, evaluator: Evaluator, level: int, slots: Callable[[], Floats | Periods]
+        self, evaluator: Evaluator, level: int, slots: Callable[[], Floats | Periods], *, extended: bool = False
     ) -> list[Plaintext | Ciphertext]:
-        """Returns a plaintext or a ciphertext at `level` for each row of `slots()`."""
+        """Returns a plaintext or a ciphertext at `level` for each row of `slots()`.
+
+        With `extended`, the plaintexts are periods over the special primes too.
+        """
         if self.encrypted_weights is not None:
             name = self.scope, level
             return self.cache.ciphertexts(evaluator.backend, name, self.encrypted_weights.get(name, level, slots))
-        return self.cache.encode(evaluator.backend, self.scope, level, slots)
+        return self.cache.encode(evaluator.backend, self.scope, level, slots, extended)
 
     def derived(self, compute: Callable[[], _T], version: Hashable = None) -> _T:
         """Returns `compute()`, which is kept for the next call that asks for the same version."""

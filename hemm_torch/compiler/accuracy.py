@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hemm_torch.backends.registry import backend_type
 from hemm_torch.compiler.options import Options
 from hemm_torch.core import Floats
 from hemm_torch.ir.cipher import Program
-from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.model.interface import Output
-from hemm_torch.runtime.emulator import emulate
+from hemm_torch.runtime.emulator import emulate, predicted_noise
 
 # A large model is measured on as many rows, spread evenly, as have this many values in all its layers.
 _MOST_VALUES = 2**27
@@ -24,10 +22,7 @@ def accuracy(
     `exact` has each output with the `(rows, features)` of its node. Errors are relative to an output's largest value.
     """
     values = len(inputs[0]) * sum(value.type.layout.features for value in program.values)
-    rows, noise = slice(None, None, -(-values // _MOST_VALUES)), None
-    if not options.exact:
-        traits = backend_type(options.backend).traits
-        noise = Noise(program.parameters, traits, np.random.default_rng(0), program.encrypts_weights)
+    rows, noise = slice(None, None, -(-values // _MOST_VALUES)), predicted_noise(program, options.backend, seed=0)
     results = emulate(program, [x[rows] for x in inputs], noise, [])
     errors = (
         np.abs(result - wanted[rows])[:, output.columns].max() / (np.abs(wanted[:, output.columns]).max() or 1.0)

@@ -36,7 +36,7 @@ class MaskUnused(Operation):
             ((window, form),), noise = layout.stacks, np.zeros((context.rows, layout.features))
             noise[:, self.hidden] = uniform_noise(context.rows, len(self.hidden)) * (form.basis.modulus / 2)
             addends = [
-                context.constants.cache.array(None, form.encode(matrix / form.scale)) for matrix in window.take(noise)
+                context.constants.cache.placed(form.encode(matrix / form.scale)) for matrix in window.take(noise)
             ]
         else:
             unused = np.tile(layout.pack(np.ones((1, layout.features))) == 0, (layout.blocks(context.rows), 1))

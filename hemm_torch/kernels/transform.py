@@ -169,7 +169,7 @@ class LinearTransform:
 
         if self._runs_double_hoisted(evaluator, x.level):
             values = partial(slots, 0, len(self.diagonals))
-            diagonals = constants.cache.encode(evaluator.backend, constants.scope, x.level, values, extended=True)
+            diagonals = constants.get(evaluator, x.level, values, extended=True)
             hoisted = partial(self._steps.run_double_hoisted, evaluator, diagonals=diagonals, folds=self._folds)
             return Ciphertexts(list(map(hoisted, x.items)), level)
         return Ciphertexts.join([mapped(block) for block in x.split(source.tiles)])

@@ -88,7 +88,7 @@ class CoefficientLayout:
 
         def encoded() -> list[Floats]:
             matrices = window.take(np.broadcast_to(values, (rows, self.features)))
-            return [constants.cache.array(None, form.encode(matrix)) for matrix in matrices]
+            return [constants.cache.placed(form.encode(matrix)) for matrix in matrices]
 
         pairs = list(zip(x.items, constants.derived(encoded, version=rows), strict=True))
         return Ciphertexts(constants.add(evaluator, pairs), x.level)

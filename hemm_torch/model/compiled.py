@@ -14,18 +14,16 @@ from hemm_torch.backends.cache import PlaintextCache
 from hemm_torch.backends.coefficients.gemm import Gemm
 from hemm_torch.backends.constants import Constants, EncryptedWeights
 from hemm_torch.backends.evaluator import Ciphertexts, Evaluator
-from hemm_torch.backends.registry import backend_type
 from hemm_torch.core import Floats, HemmError, Interval, OutOfRange
 from hemm_torch.ir.cipher import Context, Operation, Program
 from hemm_torch.ir.evidence import EvidenceSum
-from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.model.admission import is_as_encrypted
 from hemm_torch.model.arrangement import common_batch
 from hemm_torch.model.interface import Interface
 from hemm_torch.model.plan import Plan, Step
 from hemm_torch.model.signature import Key, as_tensor, describe, in_dtype
 from hemm_torch.model.spec import Origin, Spec, require_whole
-from hemm_torch.runtime.emulator import emulate
+from hemm_torch.runtime.emulator import emulate, predicted_noise
 from hemm_torch.runtime.executor import execute
 from hemm_torch.runtime.placement import ON_THE_CPU, Placement
 from hemm_torch.tensor import EncryptedTensor, Rows, View, decrypted_as, with_nan
@@ -86,10 +84,8 @@ class Compiled:
 
     def emulate(self, values: Mapping[Key, Any], *, noisy: bool, out_of_range: str = "raise") -> Any:
         """Runs a call on plain tensors, through the polynomials and perhaps the predicted noise."""
-        interface, (inputs, errors), program, noise = self.interface, self.plain_inputs(values), self.programs[0], None
-        if noisy and program.parameters.scheme == "ckks":
-            traits = backend_type(self.spec.backend).traits
-            noise = Noise(program.parameters, traits, np.random.default_rng(), program.encrypts_weights)
+        interface, (inputs, errors), program = self.interface, self.plain_inputs(values), self.programs[0]
+        noise = predicted_noise(program, self.spec.backend) if noisy else None
         results, items = emulate(program, inputs, noise, errors), np.arange(len(inputs[0])) // self.spec.rows_per_item
         if out_of_range == "raise":
             self.require_in_range(errors)

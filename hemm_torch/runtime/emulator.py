@@ -5,6 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 
+from hemm_torch.backends.registry import backend_type
 from hemm_torch.core import Floats, OutOfRange
 from hemm_torch.core.noise import public_encryption
 from hemm_torch.ir.cipher import Checked, Operation, Program
@@ -13,6 +14,14 @@ from hemm_torch.ir.stand_ins import Noise
 from hemm_torch.kernels.bootstrap.method import BootstrapStep
 
 _VALUES_AT_ONCE = 2**19
+
+
+def predicted_noise(program: Program, backend: str, seed: int | None = None) -> Noise | None:
+    """Returns the noise that this backend would add to the program's values, or `None` under an exact scheme."""
+    if program.parameters.scheme != "ckks":
+        return None
+    traits, generator = backend_type(backend).traits, np.random.default_rng(seed)
+    return Noise(program.parameters, traits, generator, program.encrypts_weights)
 
 
 def emulate(

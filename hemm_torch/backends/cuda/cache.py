@@ -31,10 +31,11 @@ class DeviceCache(PlaintextCache):
 
         return self._kept(("matrix", owner), uploaded)
 
+    def placed(self, values: Floats) -> Any:
+        return DeviceArray(self._device, self._device.upload(values))
+
     def array(self, owner: Hashable, values: Floats) -> Any:
-        return DeviceArray(
-            self._device, self._device.upload(values) if owner is None else self.matrix(owner, lambda: values)
-        )
+        return DeviceArray(self._device, self.matrix(owner, lambda: values))
 
     def ciphertexts(self, backend: Backend, owner: Hashable, xs: Sequence[Any]) -> list[Ciphertext]:
         def uploaded() -> tuple[list[Ciphertext], int]:

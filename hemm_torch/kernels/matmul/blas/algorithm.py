@@ -82,6 +82,11 @@ class CoefficientKernel(Kernel, Algorithm):
     def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]: ...
 
     @property
+    def is_compact(self) -> bool:
+        """Whether it stays fast on matrices far smaller than the ring, which otherwise run in slots."""
+        return False
+
+    @property
     def algorithm_name(self) -> str:
         return self.name
 
@@ -138,7 +143,7 @@ class CoefficientKernel(Kernel, Algorithm):
             weights = constants.derived(lambda: self.encode(product.weights.dense().T))
             encoded = constants.cache.array(constants.scope, weights)
         else:
-            encoded = constants.cache.array(None, self.encode(y))
+            encoded = constants.cache.placed(self.encode(y))
 
         def prepared() -> tuple[Ciphertext | None, int]:
             x = self.prepare(evaluator.keys, context.gemm, encoded)
