@@ -1,7 +1,7 @@
 """The search for a plan in slots with bootstraps: the layouts first, then the levels, and last the precision."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import chain
@@ -19,6 +19,7 @@ from hemm_torch.compiler.search.jobs import Jobs
 from hemm_torch.compiler.search.search import Search
 from hemm_torch.core import HemmError, Parameters
 from hemm_torch.core.progress import advance
+from hemm_torch.ir.graph import Node
 from hemm_torch.kernels.bootstrap.method import Bootstrapper, BootstrapRequest
 from hemm_torch.kernels.bootstrap.registry import METHODS, bootstrapper_for
 
@@ -28,6 +29,7 @@ _BASE_BITS = 50
 _USUAL_LEVELS = 14
 _MOST_LEVELS = 30
 _MOST_ENTRY_LEVELS = 3
+_SHARE_KEPT_OUT = 1 / 4
 
 
 class _Placed(NamedTuple):
@@ -44,8 +46,12 @@ class _Placed(NamedTuple):
         return [[design] for design in self.designs]
 
     @property
-    def has_layers_inside(self) -> bool:
-        return any(any(design.placement.inside) for design in self.designs)
+    def inside(self) -> list[Node]:
+        """The results that are computed inside their bootstraps, from the one with the widest range."""
+        problem = self.designs[0].problem
+        pairs = chain(*(zip(problem.graph.nodes, design.placement.inside, strict=True) for design in self.designs))
+        nodes = dict.fromkeys(node for node, is_inside in pairs if is_inside)
+        return sorted(nodes, key=lambda node: -problem.inside[node].usual)
 
 
 class BootstrappedSearch(Search):
@@ -134,23 +140,31 @@ class BootstrappedSearch(Search):
         if (tuned := _fastest(self._placed(replace(request, levels=count), options) for count in counts)) is None:
             return []
         found = list(filter(None, (self._fitted(replace(tuned.request, scale_bits=bits), options) for bits in scales)))
-        # A layer inside a bootstrap is noisier than one in slots.
-        outside = [self._placed(x.request, options, inside=False) for x in found if x.has_layers_inside]
-        return sorted(filter(None, found + outside), key=lambda placed: placed.seconds)
+        quieter = [placed for x in found for placed in self._with_fewer_inside(x)]
+        return sorted(filter(None, found + quieter), key=lambda placed: placed.seconds)
+
+    def _with_fewer_inside(self, placed: _Placed) -> Iterator[_Placed | None]:
+        """A layer inside a bootstrap is noisier than one in slots, and the more so the wider its range."""
+        if inside := placed.inside:
+            widest = set(inside[: int(len(inside) * _SHARE_KEPT_OUT)])
+            for kept_out in filter(None, (widest, self.problem.inside.keys())):
+                yield self._placed(placed.request, placed.options, kept_out)
 
     def _fitted(self, request: BootstrapRequest, options: list[list[Design]]) -> _Placed | None:
         """Places the bootstraps the requested levels apart, or the nearest that fit the ring and leave one to do."""
         counts = range(request.levels, self._deepest[0] - 1, -1)
         return next(filter(None, (self._placed(replace(request, levels=count), options) for count in counts)), None)
 
-    def _placed(self, request: BootstrapRequest, options: list[list[Design]], *, inside: bool = True) -> _Placed | None:
+    def _placed(
+        self, request: BootstrapRequest, options: list[list[Design]], kept_out: Collection[Node] = ()
+    ) -> _Placed | None:
         """Chooses one of the `options` for each number of rows."""
         if (bootstrapper := self._bootstrapper(request)) is None:
             return None
         designs, total, top = [], 0.0, bootstrapper.parameters.exit_level
         for rows, own in zip(self.problem.rows, options, strict=True):
             fitting = (x for x in own if all(max(needs) <= top for needs in x.scaling.needs.values()))
-            placements = ((x, place(self._jobs.of(x, bootstrapper, inside=inside), top)) for x in fitting)
+            placements = ((x, place(self._jobs.of(x, bootstrapper, kept_out), top)) for x in fitting)
             if not (
                 placed := [replace(x, placement=found) for x, found in placements if found and any(found.bootstrapped)]
             ):

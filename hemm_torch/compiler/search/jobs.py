@@ -1,7 +1,7 @@
 """Prices the nodes of a design for the placement of bootstraps. Those that repeat are priced once."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from functools import cache
 
 import numpy as np
@@ -28,8 +28,8 @@ class Jobs:
         self._seconds_inside: dict[Hashable, float] = {}
         self._placed: dict[tuple[Assignment, Node], PlacedLayer | None] = {}
 
-    def of(self, design: Design, bootstrapper: Bootstrapper, *, inside: bool) -> list[Job]:
-        """Returns a job for each node. If `inside` allows it, some have a way to run inside their bootstrap."""
+    def of(self, design: Design, bootstrapper: Bootstrapper, kept_out: Collection[Node]) -> list[Job]:
+        """Returns a job for each node. Some have a way to run inside their bootstrap, unless they are `kept_out`."""
         problem, guards, parameters, jobs = design.problem, design.guards, bootstrapper.parameters, []
         positions = {node: position for position, node in enumerate(problem.graph.nodes)}
         for_period = cache(bootstrapper.for_period)
@@ -38,7 +38,8 @@ class Jobs:
             own = for_period(min(period, parameters.period))
             entry = max(own.entry_level(design.bound(node)), guards.least_entry_level(node))
             refreshing = own.seconds(tiles) if period <= parameters.period else math.inf
-            if inside and (layer := problem.inside.get(node)) and (found := self._inside(design, layer, bootstrapper)):
+            layer = None if node in kept_out else problem.inside.get(node)
+            if layer and (found := self._inside(design, layer, bootstrapper)):
                 way = Inside(tuple(map(positions.get, layer.sources)), *found)
             sources, least = tuple(map(positions.get, node.sources)), guards.least_level(node, bootstraps=True)
             seconds = self._seconds_by_level(design, node, bootstrapper)
