@@ -122,6 +122,7 @@ class NativeBackend(NativeArithmetic):
         centred_digits=True,
         hoists_sums=True,
         encodes_periods=True,
+        shared_product_cost=0.25,
         bootstrapping=name,
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 
@@ -73,6 +74,8 @@ class Work:
     """The additions and doublings within the scalar multiplications of an additive scheme."""
     extended_products: int = 0
     """How many of its first products with plaintexts are over the special primes too."""
+    shared_products: Counter[int] = field(default_factory=Counter)
+    """By the levels spent, how many of its products of ciphertexts have factors that serve many others too."""
     seconds: float = 0.0
     """The time of what `counts` do not describe, such as the GEMMs on coefficients."""
     setup_seconds: float = 0.0
@@ -95,6 +98,7 @@ class Work:
             self.add(start + spent, counts * times)
         for step, spent in part.steps.items():
             self.steps[step * lanes] = min(start + spent, self.steps.get(step * lanes, start + spent))
+        self.shared_products.update({start + spent: count * times for spent, count in part.shared_products.items()})
         self.extended_products += part.extended_products * times
         self.seconds += part.seconds * times
         self.module_ranks |= part.module_ranks

@@ -21,6 +21,8 @@ class Traits:
     """Whether neighbouring terms of a `rotate_sum` that rotate one ciphertext share its decomposition."""
     encodes_periods: bool = False
     """Whether it is a `PeriodicBackend`, with plaintexts in subrings and complex slots."""
+    shared_product_cost: float = 1.0
+    """The time of a product of ciphertexts whose factors serve many others, relative to that of any other."""
     scheme: str = "ckks"
     switches_modulus: bool = True
     """Whether ciphertexts can drop primes."""

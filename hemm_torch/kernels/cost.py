@@ -1,7 +1,7 @@
 """The cost model: predicted seconds for work on the server, and for what the client encrypts, sends and decrypts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,6 +48,9 @@ class CostModel:
         for spent, counts in work.counts.items():
             if composed:
                 counts = composed_counts(counts, work.steps, parameters.slots)
+            if shared := work.shared_products[spent]:
+                spared = int(shared * (1 - self.backend.traits.shared_product_cost))
+                counts = replace(counts, multiplications=counts.multiplications - spared)
             # Provisional parameters may have fewer levels than the work.
             limbs = parameters.limbs(min(parameters.depth, max(0, self.level - spent)))
             seconds += self.backend.seconds(counts.without_encodings() if self.cached else counts, limbs)

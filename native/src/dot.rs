@@ -98,19 +98,23 @@ impl<T: Copy + Into<f64>> Term<2> for (&[f64], [&[T]; 2]) {
     }
 }
 
-/// The three coefficients of `(a + b·s)(c + d·s)`.
 impl Term<3> for [[&[f64]; 2]; 2] {
     const PRODUCTS: usize = 2;
 
     #[inline(always)]
-    fn add_to<S: Isa>(&self, isa: S, [constant, linear, quadratic]: &mut [Dot<Lanes<S>>; 3], start: usize) {
+    fn add_to<S: Isa>(&self, isa: S, sums: &mut [Dot<Lanes<S>>; 3], start: usize) {
         let [[a, b], [c, d]] = *self;
-        let [a, b, c, d] = [isa.stream(a, start), isa.stream(b, start), isa.stream(c, start), isa.stream(d, start)];
-        constant.add(a, c);
-        linear.add(a, d);
-        quadratic.add(b, d);
-        linear.add(b, c);
+        add_tensor(sums, [isa.stream(a, start), isa.stream(b, start)], [isa.stream(c, start), isa.stream(d, start)]);
     }
+}
+
+/// Adds the three coefficients of `(a + b·s)(c + d·s)`.
+#[inline(always)]
+pub fn add_tensor<T: Real>([constant, linear, quadratic]: &mut [Dot<T>; 3], [a, b]: [T; 2], [c, d]: [T; 2]) {
+    constant.add(a, c);
+    linear.add(a, d);
+    quadratic.add(b, d);
+    linear.add(b, c);
 }
 
 /// `factor · values[k]` for each sum.

@@ -30,6 +30,8 @@ pub mod plaintext;
 
 pub mod encryption;
 
+pub mod shared_factors;
+
 pub mod products;
 
 pub mod switch_key;

@@ -35,6 +35,7 @@ class SealNativeBackend(NativeBackend):
     traits: ClassVar[Traits] = Traits(
         max_ring_degree=SealCkks.traits.max_ring_degree,
         max_prime_bits=NativeBackend.traits.max_prime_bits,
+        shared_product_cost=NativeBackend.traits.shared_product_cost,
         hybrid_key_switching=False,
         centred_digits=True,
         hoists_sums=True,

@@ -17,6 +17,7 @@ from hemm_torch.compiler.search.search import Search
 from hemm_torch.core import MODULUS_LIMITS, HemmError
 from hemm_torch.core.sparse import MAX_ENTRIES
 from hemm_torch.ir.graph import Linear, MatMul, Node, Sum, Transposition, product_terms
+from hemm_torch.kernels.matmul.algorithm import MatrixProduct
 from hemm_torch.kernels.matmul.blas.algorithm import CoefficientKernel
 from hemm_torch.kernels.matmul.blas.problem import NoPrimes, Ring
 from hemm_torch.kernels.matmul.blas.residues import Blas
@@ -25,6 +26,8 @@ from hemm_torch.kernels.transposition import CiphertextTranspose
 
 # A smaller product has milliseconds to gain, and its result in slots takes further operations.
 LEAST_TERMS = 2**22
+# On a sample of shapes, coefficients were at least 1.5 times slower wherever the first release kept to slots.
+_CLEARLY_SLOWER = 4 / 3
 # A layer on this many vectors of one input fills enough of a polynomial, as in a product from both sides.
 _MANY_GROUPS = 128
 _INSECURE_RING = Ring(64, 1000)
@@ -38,6 +41,14 @@ _MANY_CALLS = 32
 
 
 class CoefficientSearch(Search):
+    """Leaves compact kernels out of the contest with slots, unless they are asked for, and `settled` brings them back.
+
+    A tensor in slots takes further operations, and the public key can encrypt it. Programs rely on that wherever the
+    other kernels in coefficients are clearly slower than slots, so there a compact one must not take their place.
+    """
+
+    _fastest: Candidate | None = None
+    _contestant: Candidate | None = None
     _mismatch: NoConversion | None = None
 
     @cached_property
@@ -84,8 +95,20 @@ class CoefficientSearch(Search):
                 f"precision={self.options.precision} at security={self.options.security}. Lower the precision or the "
                 "margin, or leave the algorithm out."
             )
-        best = min(found, key=_rank_over_many_calls if self._is_forced else lambda x: x.rank, default=None)
-        return best if best and (self._is_forced or not best.rank.too_many_keys) else None
+        found = [x for x in found if self._is_forced or not x.rank.too_many_keys]
+        self._fastest = min(found, key=_rank_over_many_calls if self._is_forced else lambda x: x.rank, default=None)
+        if self.is_required or self.options.bandwidth:
+            return self._fastest
+        self._contestant = min((x for x in found if not _is_compact(x)), key=lambda x: x.rank, default=None)
+        return self._contestant
+
+    def settled(self, winner: Candidate | None) -> Candidate | None:
+        """Returns the plan to take, given the winner of all searches."""
+        if winner is None or self._fastest is None:
+            return winner or self._fastest
+        is_close = self._contestant and self._contestant.rank.seconds < _CLEARLY_SLOWER * winner.rank.seconds
+        is_open = is_close or winner.rank.too_many_keys or winner.rank.too_large
+        return min(winner, self._fastest, key=lambda x: x.rank) if is_open else winner
 
     def _candidates(self, budget: NoiseBudget) -> list[Candidate]:
         names = _names()
@@ -150,6 +173,11 @@ class CoefficientSearch(Search):
 
 def _names() -> list[str]:
     return [Blas.name, *registered(CoefficientKernel)]
+
+
+def _is_compact(candidate: Candidate) -> bool:
+    products = (x for x in candidate.estimates[0].program.operations if isinstance(x, MatrixProduct))
+    return any(cast(CoefficientKernel, product.kernel).is_compact for product in products)
 
 
 def _rank_over_many_calls(candidate: Candidate) -> Rank:

@@ -25,14 +25,14 @@ def choose_plan(problem: PlanningProblem) -> Candidate:
             found = search.best(best)
         except HemmError as error:
             # Bootstraps may mend a lack of depth, and nothing else.
-            if best is None and not isinstance(error, TooDeep):
+            if coefficients.settled(best) is None and not isinstance(error, TooDeep):
                 raise
             found, refusal = None, error
         if found and (best is None or found.rank < best.rank):
             best = found
         if found and coefficients.is_required:
             break
-    if best is None:
+    if (best := coefficients.settled(best)) is None:
         raise refusal or HemmError("No parameters suit this model. Lower the precision, or leave out bootstrap=.")
     if options.max_key_bytes and best.rank.too_many_keys:
         raise HemmError(

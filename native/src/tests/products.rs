@@ -4,6 +4,7 @@ use super::*;
 use crate::encoding::Coefficients;
 use crate::encryption::{Ciphertext, SecretKey};
 use crate::limb::{Limb, TILE};
+use crate::shared_factors::SharedFactors;
 use crate::switch_key::SwitchKey;
 use crate::{evaluate, products};
 
@@ -30,6 +31,25 @@ fn sums_that_advance_together_take_plaintexts_of_every_period() {
                     pairs.map(|(x, plain)| product(q, x[i], plain[i * plain.len() / degree])).sum()
                 };
                 assert_reduced_to(q, result.limb(index)[part], (0..degree).map(expected));
+            }
+        }
+    }
+}
+
+#[test]
+fn factors_that_serve_many_terms_give_the_sums_that_each_alone_does() {
+    for arch in arches() {
+        let (ring, mut draws) = (ring(32, &BITS, arch), Draws::new());
+        let xs = Vec::from_iter((0..20).map(|_| Ciphertext::new([(); 2].map(|()| random(&ring, &mut draws, 32)))));
+        let sums = Vec::from_iter((0..12).map(|shift| Vec::from_iter(xs.iter().zip(&xs[shift..]))));
+        let shared = SharedFactors::of(&sums).expect("each factor serves a dozen terms");
+        assert!(SharedFactors::of(&sums[..1]).is_none());
+        for index in 0..ring.chain_length {
+            let q = ring.primes[index].q;
+            for (limbs, alone) in shared.tensors(&ring, index).iter().zip(sums.chunks(1)) {
+                for (limb, poly) in limbs.iter().zip(&products::tensors(&ring, alone, |polys| polys)[0]) {
+                    assert_reduced_to(q, limb, residues(q, &poly[index]));
+                }
             }
         }
     }

@@ -30,10 +30,27 @@ def test_structured_a_mlwe_at_128_bits():
 
 @pytest.mark.parametrize(
     ("n", "m", "p", "expected"),
-    [(1024, 1024, 32, "packed-rows"), (2048, 256, 256, "blas"), (8192, 256, 256, "blas-shared-a")],
+    [
+        (128, 768, 768, "packed-rows"),
+        (1024, 1024, 32, "packed-rows"),
+        (2048, 256, 256, "blas"),
+        (8192, 256, 256, "blas-shared-a"),
+    ],
 )
 def test_the_choice_for_a_layer(n, m, p, expected):
     assert hemm.convert(nn.Linear(m, p), torch.randn(n, m)).plan.steps[0].algorithm == expected
+
+
+@pytest.mark.parametrize("shapes", [[(10, 768)], [(128, 64)], [(384, 384), (384, 384)]])
+def test_what_the_first_release_ran_in_slots_still_takes_the_public_key_and_sums(shapes):
+    inputs = tuple(map(torch.randn, shapes))
+    function = torch.matmul if len(inputs) == 2 else nn.Linear(shapes[0][1], 768)
+    model = hemm.convert(function, inputs)
+    client = hemm.Client(model.spec)
+    request = client.public_keys.encrypt(*inputs)
+    y = model(*request) if len(inputs) == 2 else model(request)
+    assert_matches(client.decrypt(y + y + 1), 2 * function(*inputs) + 1)
+    assert in_coefficients(hemm.convert(function, inputs, bandwidth=1e9).spec)
 
 
 def test_a_large_product_of_ciphertexts_needs_no_slots():

@@ -62,6 +62,10 @@ class PackedProduct(CoefficientKernel):
     def variants(cls, problem: Problem, ring: Ring, limbs: int) -> Iterable[CoefficientKernel]:
         return [cls(problem, ring, limbs, 0, digits) for digits in _DIGITS if limbs == 1]
 
+    @property
+    def is_compact(self) -> bool:
+        return True
+
     @decided
     def basis(self) -> Basis:
         """The largest prime that the ring allows. It is the same for all products, which can therefore share keys."""

@@ -46,6 +46,10 @@ class Precomputed(SharedSecret):
         return [cls(problem, ring, limbs, 0, x, rank) for rank in ranks for x in truncations(limbs) if not x[1]]
 
     @property
+    def is_compact(self) -> bool:
+        return self.rank > 1
+
+    @property
     def formats(self) -> Formats:
         basis, rank, family, scales = self.basis, self.rank, self._way_back.size, (self.scales[0], self.scale)
         if rank == 1:

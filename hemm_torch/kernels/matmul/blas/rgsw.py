@@ -100,6 +100,10 @@ class StructuredProduct(RgswKernel):
     left_ring: Ring
     digits: int
 
+    @property
+    def is_compact(self) -> bool:
+        return True
+
     @decided
     def basis(self) -> Basis:
         modulus = self.scale * self.problem.span

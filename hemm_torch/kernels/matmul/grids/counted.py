@@ -15,6 +15,8 @@ from hemm_torch.kernels.matmul.grids.pool import ABSENT, Pool
 from hemm_torch.kernels.matmul.operands import Side
 
 _T = TypeVar("_T")
+# From these on, the native kernels keep the factors of products in the cache.
+_MANY_USES, _LONG_SUM = 12, 8
 
 
 @dataclass
@@ -60,6 +62,8 @@ class CountedPool(Pool):
             new = other.encoded[self.spent] = len(other)
         if other.side in (Side.ENCRYPTED, Side.ENCRYPTED_WEIGHTS):
             self._note(Counts(multiplications=products, relinearizations=sums))
+            if 2 * products >= _MANY_USES * (len(self) + len(other)) and products >= _LONG_SUM * sums:
+                self.tally.work.shared_products[self.spent] += products * self.tally.times
             self.tally.encrypted_weights += new * self.tally.times
         else:
             self._note(Counts(plain_multiplications=products, rescales=sums, encodings=new))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -56,10 +57,7 @@ class EncryptedPool(Pool):
         evaluator, x = self.evaluator, self.ciphertexts
         level = evaluator.level_after(x.level, 1)
         factors, encrypted = self._factors(other) if isinstance(other, PlainPool) else (other.ciphertexts.items, True)
-        terms = [
-            [(x.items[i], factors[j]) for i, j in zip(*row, strict=True) if i != ABSENT != j]
-            for row in zip(positions.reshape(sums, -1).tolist(), others.reshape(sums, -1).tolist(), strict=True)
-        ]
+        terms = _pairs(x.items, positions.reshape(sums, -1), factors, others.reshape(sums, -1))
         if encrypted:
             evaluator.require_relinearization(x.level)
             return self._holding(Ciphertexts(evaluator.backend.multiply(evaluator.keys, terms), level))
@@ -111,3 +109,12 @@ class EncryptedPool(Pool):
         if level not in pool.encoded:
             pool.encoded[level] = constants.within(next(self.names)).get(self.evaluator, level, slots)
         return pool.encoded[level], constants.encrypted
+
+
+def _pairs(xs: Sequence[Any], positions: Indices, ys: Sequence[Any], others: Indices) -> list[list[tuple[Any, Any]]]:
+    """Returns for each row of the two `(sums, terms)` arrays the pairs that they pick, without the absent ones."""
+    present = np.minimum(positions, others) != ABSENT
+    pairs = zip(
+        map(xs.__getitem__, positions[present].tolist()), map(ys.__getitem__, others[present].tolist()), strict=True
+    )
+    return [list(islice(pairs, count)) for count in present.sum(1).tolist()]
