@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import hemm_torch as hemm
 from experiments.harness.measurement import Measurement, checked, measure_in_turns
 from experiments.works.products import Prediction, Product
+from hemm_torch.kernels.cost import USUAL_BANDWIDTH
 
 HOPELESS = 4  # an algorithm that is predicted over this many times slower than the choice is not run
 
@@ -21,6 +22,8 @@ class Entry:
 class Contest:
     case: Product
     unforced: Entry
+    with_bandwidth: Entry
+    """The choice when the usual bandwidth is stated, which lets every algorithm compete."""
     forced: list[Entry]
     skipped: list[Prediction]
 
@@ -30,6 +33,8 @@ class Contest:
         print(f"Measuring the algorithms at {case.name}", file=sys.stderr)
         chosen = case.predicted(conversion := case.convert())
         trials, forced, skipped = {chosen: case.prepare(conversion)}, [], []
+        stated = case.predicted(conversion := replace(case, bandwidth=USUAL_BANDWIDTH).convert())
+        trials[stated] = trials.get(stated) or case.prepare(conversion)
         for name in hemm.algorithms():
             with suppress(hemm.HemmError):  # it does not apply
                 predicted = case.predicted(conversion := replace(case, algorithm=name).convert())
@@ -40,7 +45,7 @@ class Contest:
                 trials[predicted] = trials.get(predicted) or case.prepare(conversion)
         runs = zip(trials, measure_in_turns([(trial, None) for trial in trials.values()]), strict=True)
         entries = {x: Entry(x, checked(replace(case, algorithm=x.algorithm), run)) for x, run in runs}
-        return cls(case, entries[chosen], [entries[x] for x in forced], skipped)
+        return cls(case, entries[chosen], entries[stated], [entries[x] for x in forced], skipped)
 
     @property
     def entries(self) -> list[Entry]:
@@ -52,4 +57,7 @@ class Contest:
 
     @property
     def slowdown(self) -> float:
-        return self.unforced.measured.round_trip_seconds / self.fastest.measured.round_trip_seconds
+        return self.over_fastest(self.unforced)
+
+    def over_fastest(self, entry: Entry) -> float:
+        return entry.measured.round_trip_seconds / self.fastest.measured.round_trip_seconds

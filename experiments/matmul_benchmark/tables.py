@@ -34,6 +34,7 @@ def choice_table(contests: Iterable[Contest]) -> str:
                 "Fastest forced": contest.fastest.predicted.algorithm,
                 "Its round trip": duration(contest.fastest.measured.round_trip_seconds),
                 "Chosen over fastest": f"{contest.slowdown:.2f}",
+                "With `bandwidth`": f"{contest.over_fastest(contest.with_bandwidth):.2f}",
                 f"Skipped: predicted over {HOPELESS}× slower": ", ".join(x.algorithm for x in contest.skipped),
             }
             for contest in contests

@@ -93,6 +93,7 @@ class Product(Work):
     precision: int | None = None
     calls: int | None = None
     """By default their number follows from the predicted time."""
+    bandwidth: float | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Product":
@@ -128,9 +129,8 @@ class Product(Work):
 
     def convert(self) -> Conversion:
         (function, inputs), options = self.model(), {"precision": self.precision} if self.precision else {}
-        return Conversion.of(
-            function, inputs, algorithm=self.algorithm, backend=self.backend, scheme=self.scheme, **options
-        )
+        chosen = {"algorithm": self.algorithm, "backend": self.backend, "scheme": self.scheme}
+        return Conversion.of(function, inputs, bandwidth=self.bandwidth, **chosen, **options)
 
     def predicted(self, conversion: Conversion) -> Prediction:
         """A plan prices one block of rows, and a matrix whose rows are a batch may take several."""

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import hemm_torch as hemm
+from hemm_torch.compiler.parameters.ckks import CkksChooser
 from hemm_torch.compiler.search.jobs import Jobs
 from tests.support import assert_matches
 
@@ -20,9 +21,9 @@ class Block(nn.Module):
         return x + self.down(self.up(x).square())
 
 
-def converted(width, hidden, rows, **options):
+def converted(width, hidden, rows, blocks=3, **options):
     torch.manual_seed(width)
-    net = nn.Sequential(*(Block(width, hidden) for _ in range(3))).eval()
+    net = nn.Sequential(*(Block(width, hidden) for _ in range(blocks))).eval()
     data, priced = torch.rand(300, width) * 2 - 1, Jobs._inside
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Jobs, "_inside", lambda *given: (found := priced(*given)) and (found[0], 1e-9))
@@ -42,6 +43,18 @@ def test_layers_inside_bootstraps_match_pytorch(width, hidden, rows):
     assert {"1.up", "1.down"} <= set(inside(model))
     for count in (rows, 2 * rows + 1):
         assert_matches(client.decrypt(model(client.encrypt(data[:count]))), net(data[:count]), 2**-6)
+
+
+def test_too_much_noise_keeps_only_the_widest_layers_out(monkeypatch):
+    everything, excess = inside(converted(24, 70, 16, blocks=4)[0]), CkksChooser.excess_noise
+
+    def noisier(self, parameters, design):
+        return excess(self, parameters, design) + (sum(design.placement.inside) >= len(everything))
+
+    monkeypatch.setattr(CkksChooser, "excess_noise", noisier)
+    model, net, data = converted(24, 70, 16, blocks=4)
+    assert len(everything) / 2 <= len(inside(model)) < len(everything)
+    assert_matches(model.emulate(data), net(data), 2**-6)
 
 
 def test_the_simulator_and_the_emulator_follow():

@@ -41,7 +41,7 @@ def test_the_choice_for_a_layer(n, m, p, expected):
     assert hemm.convert(nn.Linear(m, p), torch.randn(n, m)).plan.steps[0].algorithm == expected
 
 
-@pytest.mark.parametrize("shapes", [[(10, 768)], [(128, 64)], [(384, 384), (384, 384)]])
+@pytest.mark.parametrize("shapes", [[(10, 768)], [(128, 64)], [(600, 600), (600, 600)]])
 def test_what_the_first_release_ran_in_slots_still_takes_the_public_key_and_sums(shapes):
     inputs = tuple(map(torch.randn, shapes))
     function = torch.matmul if len(inputs) == 2 else nn.Linear(shapes[0][1], 768)

@@ -49,6 +49,6 @@ def test_at_128_bits(shape, precision, layout):
     assert_matches(served(model, a, b)[0], a @ b, 2.0**-precision)
 
 
-def test_a_product_well_below_the_ring_degree_takes_it_unforced():
-    model = hemm.convert(torch.matmul, (torch.randn(640, 640), torch.randn(640, 640)))
+def test_a_product_well_below_the_ring_degree_takes_it_on_a_stated_link():
+    model = hemm.convert(torch.matmul, (torch.randn(640, 640), torch.randn(640, 640)), bandwidth=1e9)
     assert "RGSW over MLWE" in model.plan.steps[0].layout
