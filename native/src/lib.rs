@@ -12,6 +12,8 @@ pub mod modulus;
 
 pub mod dot;
 
+pub mod pair_products;
+
 pub mod memory;
 
 pub mod limb;

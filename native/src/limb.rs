@@ -92,6 +92,11 @@ impl Builder {
         self.lines.push(CacheLine(line));
     }
 
+    /// Takes a part of a [`Tile`].
+    pub fn extend(&mut self, values: &[f64]) {
+        self.lines.extend_from_slice(bytemuck::cast_slice(values));
+    }
+
     pub fn append(&mut self, later: &Self) {
         self.lines.extend_from_slice(&later.lines);
     }

@@ -7,11 +7,11 @@
 
 use rayon::prelude::*;
 
-use crate::dot;
 use crate::limb::{self, Limb};
 use crate::modular_gemm::split_digits;
 use crate::modulus::Modulus;
 use crate::ntt::{Ntt, reverse_bits};
+use crate::pair_products::add_pair_products;
 
 /// The `b` and the `a` of a ciphertext.
 pub type Pair<T> = [T; 2];
@@ -140,7 +140,7 @@ impl<'a> Product<'a> {
         let inputs = &self.inputs[group * encoded.len()..];
         let terms: Vec<_> = encoded.iter().zip(inputs).map(|(w, [b, a])| (&w[..], [&b[..], &a[..]])).collect();
         let [mut b, mut a] = [(); 2].map(|()| Limb::zeros(self.sizes.degree));
-        dot::add_terms(self.q, [&mut b, &mut a], 0, &terms);
+        add_pair_products(self.q, [&mut b, &mut a], &terms);
         [b, a]
     }
 
@@ -163,7 +163,7 @@ impl<'a> Product<'a> {
         split_digits(q, &image_a, self.keys.digit_bits, &mut digits);
         digits.chunks_mut(self.sizes.degree).for_each(|digit| self.ntt.forward(digit));
         let terms: Vec<_> = digits.chunks(self.sizes.degree).zip(keys.iter().copied()).collect();
-        dot::add_terms(q, [&mut b, &mut a], 0, &terms);
+        add_pair_products(q, [&mut b, &mut a], &terms);
         [b, a]
     }
 }

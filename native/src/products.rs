@@ -8,7 +8,7 @@ use crate::encryption::Ciphertext;
 use crate::interruption::checkpoint;
 use crate::lanes::Isa;
 use crate::limb::{Builder, Limb, TILE, Tile};
-use crate::plaintext::Repeated;
+use crate::plaintext::Products;
 use crate::ring::{Poly, Ring};
 use crate::shared_factors::SharedFactors;
 use crate::vectorized;
@@ -28,11 +28,20 @@ pub fn with_integers(ring: &Ring, sums: &Sums<f64>) -> Vec<Ciphertext> {
 }
 
 /// `Σ x·plain` for each list of terms.
-pub fn with_plaintexts<'a>(ring: &Ring, sums: &Sums<'a, &'a Poly>) -> Vec<Ciphertext> {
-    in_groups(sums, |group| {
-        let term = |(x, plain): (_, &'a Poly), i: usize| (Repeated::new(ring, &plain[i]), Ciphertext::limb(x, i));
-        by_primes(group, |index| by_tiles(ring, index, group, term), Ciphertext::new)
-    })
+pub fn with_plaintexts(ring: &Ring, sums: &Sums<&Poly>) -> Vec<Ciphertext> {
+    let for_prime = |group: &Sums<&Poly>, index: usize| {
+        let mut products = Products::new(ring.primes[index].q, ring.degree);
+        let mut results = Vec::from_iter(group.iter().map(|_| [(); 2].map(|()| Builder::new(ring.degree))));
+        for start in (0..ring.degree).step_by(TILE) {
+            for (result, terms) in results.iter_mut().zip(group) {
+                let tiles =
+                    terms.iter().map(|(x, plain)| (&plain[index][..], x.limb(index).map(|limb| &limb[start..])));
+                products.append(result, start, &Vec::from_iter(tiles));
+            }
+        }
+        Vec::from_iter(results.into_iter().map(|parts| parts.map(Builder::finish)))
+    };
+    in_groups(sums, |group| by_primes(group, |index| for_prime(group, index), Ciphertext::new))
 }
 
 /// What `finish` makes of the three coefficients of each `Σ x·y`, as a polynomial in the secret.

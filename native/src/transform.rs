@@ -6,13 +6,12 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 
-use crate::dot::Dot;
 use crate::encryption::Ciphertext;
 use crate::evaluate::add_over;
 use crate::keyswitch::{Decomposition, Extended};
 use crate::lanes::Isa;
-use crate::limb::{Builder, Limb, TILE, Tile};
-use crate::plaintext::{Plaintext, Repeated};
+use crate::limb::{self, Builder, Limb, TILE, Tile};
+use crate::plaintext::{Plaintext, Products};
 use crate::ring::Ring;
 use crate::switch_key::SwitchKey;
 use crate::{basis, vectorized};
@@ -69,53 +68,37 @@ fn transposed(mut by_prime: Vec<impl Iterator<Item = [Limb; 2]>>) -> impl Iterat
 }
 
 /// These tiles of each group's sum modulo one prime. The baby steps exist only a tile at a time, and never leave the cache.
-fn group_sums<'a>(
+fn group_sums(
     ring: &Ring,
     x: &Ciphertext,
     extended: &Extended,
     keys: &[&SwitchKey],
-    groups: &[&Group<'a>],
+    groups: &[&Group],
     tiles: Range<usize>,
 ) -> Vec<[Builder; 2]> {
     let Extended { q, index, special, .. } = *extended;
     let position = index.checked_sub(ring.chain_length).map_or(index, |number| x.limbs() + number);
-    let diagonal = |&(baby, x): &(usize, &'a Plaintext)| (baby, Repeated::new(ring, &x.0[position]));
-    let groups = Vec::from_iter(groups.iter().map(|group| Vec::from_iter(group.iter().map(diagonal))));
+    let (length, mut products) = (TILE.min(ring.degree), Products::new(q, ring.degree));
+    let (mut babies, mut switched) = (vec![[Tile::zeroed(); 2]; 1 + keys.len()], [Tile::zeroed(); 2]);
     let mut results = Vec::from_iter(groups.iter().map(|_| [(); 2].map(|()| Builder::new(ring.degree))));
-    let (length, count, mut switched) = (TILE.min(ring.degree), 1 + keys.len(), [Tile::zeroed(); 2]);
-    let (unmoved, most) = ((index < x.limbs()).then(|| x.limb(index)), q.dot_terms(q));
-    vectorized!(q.arch, |isa| {
-        // By lanes and then by baby step, so that all groups find the same lanes in the first cache.
-        let zeros = [isa.splat(0.0); 2];
-        let mut babies = vec![zeros; length / isa.width() * count];
-        for tile in tiles.map(|tile| tile * length) {
-            for (baby, key) in (1..).zip(keys) {
-                let order = extended.switch_tile(key, tile, &mut switched).expect("a rotation key");
-                for (babies, order) in babies.chunks_exact_mut(count).zip(order.chunks_exact(isa.width())) {
-                    babies[baby] = [isa.gather(&switched[0].0, order), isa.gather(&switched[1].0, order)];
-                }
-            }
-            for (babies, start) in babies.chunks_exact_mut(count).zip(isa.starts(tile..tile + length)) {
-                for (baby, part) in babies[0].iter_mut().zip(unmoved.iter().flatten()) {
-                    *baby = q.mul_reduced(isa.stream(part, start), isa.splat(special));
-                }
-                for (result, terms) in results.iter_mut().zip(&groups) {
-                    let [mut b, mut a] = zeros;
-                    for batch in terms.chunks(most) {
-                        let (mut first, mut second) = (Dot::new(q, b), Dot::new(q, a));
-                        for &(baby, diagonal) in batch {
-                            let diagonal = diagonal.stream(isa, start);
-                            first.add(diagonal, babies[baby][0]);
-                            second.add(diagonal, babies[baby][1]);
-                        }
-                        (b, a) = (first.reduced(q), second.reduced(q));
-                    }
-                    result[0].push(b);
-                    result[1].push(a);
-                }
-            }
+    for start in tiles.map(|tile| tile * length) {
+        for (tile, part) in babies[0].iter_mut().zip(&x.parts).filter(|_| index < x.limbs()) {
+            limb::update(q, &mut tile.0[..length], [&part[index][start..]], move |_, [x]| q.mul_reduced(x, special));
         }
-    });
+        for ([Tile(b), Tile(a)], key) in babies[1..].iter_mut().zip(keys) {
+            let order = extended.switch_tile(key, start, &mut switched).expect("a rotation key");
+            vectorized!(q.arch, |isa| {
+                for start in isa.starts(0..length) {
+                    isa.gather(&switched[0].0, &order[start..]).store(b, start);
+                    isa.gather(&switched[1].0, &order[start..]).store(a, start);
+                }
+            })
+        }
+        for (result, group) in results.iter_mut().zip(groups) {
+            let terms = group.iter().map(|&(baby, x)| (&x.0[position][..], babies[baby].each_ref().map(|x| &x.0[..])));
+            products.append(result, start, &Vec::from_iter(terms));
+        }
+    }
     results
 }
 
