@@ -14,9 +14,13 @@ use crate::interruption::checkpoint;
 use crate::lanes::Isa;
 use crate::limb::{self, Builder, Limb, TILE, Tile};
 use crate::modulus::Modulus;
+use crate::pair_products::add_pair_products;
 use crate::ring::{Poly, Ring};
 use crate::switch_key::{Column, SwitchKey};
 use crate::{dot, vectorized};
+
+/// The keys of a ring up to this degree are mostly in the cache, and have many digits. Larger ones come from memory.
+const CACHED_DEGREE: usize = 16384;
 
 /// A polynomial split into digits, to be switched, and the parts that are added to the result unswitched.
 pub struct Decomposition<'a> {
@@ -163,19 +167,22 @@ impl Extended<'_> {
         let digits = self.digits.iter().zip(key.chunks(2 * degree));
         let terms = Vec::from_iter(digits.map(|(digit, key)| (&digit[origin..], [key, &key[degree..]])));
         let (kept, most) = ([0, 1].map(|part| self.kept.get(part).map(|limb| &limb[..])), q.dot_terms(q));
+        let (streamed, cached) = terms.split_at(if degree > CACHED_DEGREE { terms.len() } else { 0 });
+        let length = TILE.min(degree);
         vectorized!(q.arch, |isa| {
             let factor = isa.splat(self.special);
-            for start in isa.starts(0..TILE.min(degree)) {
+            for start in isa.starts(0..length) {
                 let mut sums = [isa.splat(0.0); 2];
                 for part in 0..2 {
                     if let Some(limb) = kept[part] {
                         sums[part] = q.mul(isa.stream(limb, origin + start), factor);
                     }
                 }
-                let [b, a] = dot::sums((isa, q, most), sums, &terms, start);
+                let [b, a] = dot::sums((isa, q, most), sums, streamed, start);
                 b.store(first, start);
                 a.store(second, start);
             }
-        })
+        });
+        add_pair_products(q, [&mut first[..length], &mut second[..length]], cached);
     }
 }

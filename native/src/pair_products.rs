@@ -1,4 +1,4 @@
-//! Products of pairs of polynomials with plaintexts, which are mostly in the cache, and so are bound by instructions.
+//! Long sums of products with pairs of polynomials, which are mostly in the cache, and so are bound by instructions.
 //!
 //! Each number of terms has a loop of its own, which leaves no work for a term but its products.
 
@@ -7,7 +7,7 @@ use crate::interruption::checkpoint;
 use crate::modulus::Modulus;
 use crate::vectorized;
 
-pub type PairTerm<'a> = (&'a [f64], [&'a [f64]; 2]);
+pub type PairTerm<'a, T = f64> = (&'a [f64], [&'a [T]; 2]);
 
 /// Splits terms into even batches that each fit one [`Dot`].
 pub fn batches<T>(terms: &[T]) -> impl Iterator<Item = &[T]> {
@@ -16,7 +16,7 @@ pub fn batches<T>(terms: &[T]) -> impl Iterator<Item = &[T]> {
 }
 
 /// `sums[k] += Σ shared · pair[k]`
-pub fn add_pair_products(q: Modulus, [first, second]: [&mut [f64]; 2], terms: &[PairTerm]) {
+pub fn add_pair_products<T: Copy + Into<f64>>(q: Modulus, [first, second]: [&mut [f64]; 2], terms: &[PairTerm<T>]) {
     checkpoint();
     for batch in batches(terms) {
         macro_rules! unrolled {
@@ -37,7 +37,12 @@ pub fn add_pair_products(q: Modulus, [first, second]: [&mut [f64]; 2], terms: &[
 // A function of its own, as only a `&mut` parameter tells the vectorizer that nothing overlaps.
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-fn add_pairs<const N: usize>(q: Modulus, first: &mut [f64], second: &mut [f64], mut terms: [PairTerm; N]) {
+fn add_pairs<T: Copy + Into<f64>, const N: usize>(
+    q: Modulus,
+    first: &mut [f64],
+    second: &mut [f64],
+    mut terms: [PairTerm<T>; N],
+) {
     let length = first.len();
     let second = &mut second[..length];
     for (shared, [x, y]) in &mut terms {
@@ -46,8 +51,8 @@ fn add_pairs<const N: usize>(q: Modulus, first: &mut [f64], second: &mut [f64], 
     for i in 0..length {
         let (mut b, mut a) = (Dot::new(q, first[i]), Dot::new(q, second[i]));
         for term in 0..N {
-            b.add(terms[term].0[i], terms[term].1[0][i]);
-            a.add(terms[term].0[i], terms[term].1[1][i]);
+            b.add(terms[term].0[i], terms[term].1[0][i].into());
+            a.add(terms[term].0[i], terms[term].1[1][i].into());
         }
         (first[i], second[i]) = (b.reduced(q), a.reduced(q));
     }

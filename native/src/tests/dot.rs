@@ -1,6 +1,7 @@
 use super::*;
 use crate::dot::{self, Dot, Term};
 use crate::modulus::PRIME_LIMIT;
+use crate::pair_products::add_pair_products;
 
 const LENGTH: usize = 64;
 
@@ -26,6 +27,10 @@ fn long_sums_of_each_kind_of_term_are_exact() {
             let times = |a: &[f64], b: &[f64], i: usize| product(q, a[i], b[i]);
             check(q, (y[0], [x]), |i| [product(q, x[i], y[0])]);
             check(q, (x, [y, z]), |i| [times(x, y, i), times(x, z, i)]);
+            let (mut first, mut second) = (x.to_vec(), vec![0.0; LENGTH]);
+            add_pair_products(q, [&mut first, &mut second], &[(x, [y, z]); TERMS]);
+            assert_reduced_to(q, &first, (0..LENGTH).map(|i| residue(q, x[i]) + TERMS as u128 * times(x, y, i)));
+            assert_reduced_to(q, &second, (0..LENGTH).map(|i| TERMS as u128 * times(x, z, i)));
             check(q, [[x, x], [y, y]], |i| [times(x, y, i), 2 * times(x, y, i), times(x, y, i)]);
             check(q, [[x, y], [y, z]], |i| [times(x, y, i), times(x, z, i) + times(y, y, i), times(y, z, i)]);
         }

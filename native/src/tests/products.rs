@@ -57,7 +57,7 @@ fn factors_that_serve_many_terms_give_the_sums_that_each_alone_does() {
 
 #[test]
 fn a_rotation_permutes_the_message_also_after_its_key_was_written_out() {
-    for (arch, degree) in arches().into_iter().flat_map(|arch| [(arch, 16), (arch, 4 * TILE)]) {
+    for (arch, degree) in arches().into_iter().flat_map(|arch| [(arch, 16), (arch, 4 * TILE), (arch, 32 * TILE)]) {
         let ring = ring(degree, &BITS, arch);
         let secret = SecretKey::generate(&ring);
         let message = Limb::from_slice(&Draws::new().uniform(1e12, degree));
