@@ -12,6 +12,9 @@ _EMBEDDING = 5e-9
 _PLAIN_NTT_STAGE = 0.5e-9
 _PLAIN_PRODUCT = 2e-9
 
+# Above this degree the terms are fetched ahead. The factor is fitted to whole networks on two AVX-512 cores.
+_CACHED_DEGREE, _FETCHED_AHEAD = 16384, 0.86
+
 _SEED_BYTES = 32
 
 
@@ -40,7 +43,7 @@ class NativeCosts:
             + (counts.encodings + counts.decryptions) * (_EMBEDDING + limbs * (ntt + _STREAMED_PRODUCT))
             + counts.encryptions * (_EMBEDDING + _SAMPLE + limbs * (ntt + _SAMPLE + 2 * _STREAMED_PRODUCT))
         )
-        return per_residue * parameters.ring_degree
+        return per_residue * parameters.ring_degree * (_FETCHED_AHEAD if parameters.ring_degree > _CACHED_DEGREE else 1)
 
     def ciphertext_size(self, limbs: int, *, fresh: bool) -> int:
         return self._sample_size(self.parameters.chain[:limbs], seeded=fresh)
